@@ -1,0 +1,1 @@
+spmd_library(graph PUBLIC spmd::rules spmd::reshard PRIVATE absl::str_format)
