@@ -34,6 +34,10 @@ function(spmd_library name)
 
   target_include_directories(spmd_${name} PUBLIC ${root})
   target_compile_features(spmd_${name} PUBLIC cxx_std_20)
+  # The libraries also go into shared objects. Hidden symbols cannot be interposed, so the compiler
+  # inlines and calls them as it does in an executable.
+  set_target_properties(spmd_${name} PROPERTIES POSITION_INDEPENDENT_CODE ON
+    CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
   target_link_libraries(spmd_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
   # Parsing these takes most of the time of a typical source.
   target_precompile_headers(spmd_${name} PRIVATE <algorithm> <cmath> <functional> <memory> <variant>
