@@ -54,8 +54,10 @@ class Backend {
 
   // Fails with
   // - OutOfRange if an index was past the end;
-  // - InvalidArgument if the program is malformed, its inputs do not fit it, or it has more than
-  //   kMaxRunDevices devices;
+  // - FailedPrecondition if an event is missing between the streams, or devices disagree on a
+  //   predicate;
+  // - InvalidArgument if the program is malformed, its inputs do not fit it, it has more than
+  //   kMaxRunDevices devices, or its loops repeat more than kMaxLoopTrips times;
   // - Unavailable if the back end is missing, ran out of memory, or lost a worker. Once workers
   //   have failed, every later run fails alike.
   virtual absl::StatusOr<RunResult> Run(const Program& program, const ProgramInputs& inputs) = 0;

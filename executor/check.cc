@@ -7,6 +7,7 @@
 #include "absl/strings/str_join.h"
 
 #include "spmd/error.h"
+#include "spmd/executor/flow.h"
 #include "spmd/executor/instructions.h"
 
 namespace spmd::executor {
@@ -166,15 +167,24 @@ absl::Status Check(const Collective& collective, const DeviceProgram& program) {
                        collective.result.shape);
 }
 
-absl::Status CheckInstruction(const Instruction& instruction, const DeviceProgram& program,
-                              std::vector<char>& written) {
-  const auto values = ValuesOf(instruction);
-  for (size_t i = 0; i < values.size(); ++i) {
-    SPMD_REQUIRE(values[i] >= 0 && values[i] < written.size(), "there is no value ", values[i]);
-    SPMD_REQUIRE(i + 1 == values.size() || written[values[i]], "value ", values[i],
-                 " is read before it is written");
+absl::Status Check(const Concatenation& joined, const DeviceProgram& program) {
+  for (ValueId operand : joined.operands) {
+    SPMD_REQUIRE(program.dtypes[operand] == program.dtypes[joined.result],
+                 "an operand and the result differ in dtype");
   }
-  written[values.back()] = true;
+  return absl::OkStatus();
+}
+
+// CheckFlow checks markers, a block at a time.
+absl::Status Check(const Control&, const DeviceProgram&) { return absl::OkStatus(); }
+
+absl::Status CheckInstruction(const Instruction& instruction, const DeviceProgram& program) {
+  const Uses uses = UsesOf(instruction);
+  for (const absl::Span<const ValueId> values : {absl::MakeSpan(uses.reads), uses.writes}) {
+    for (ValueId value : values) {
+      SPMD_REQUIRE(value >= 0 && value < program.dtypes.size(), "there is no value ", value);
+    }
+  }
   return std::visit([&](const auto& action) { return Check(action, program); }, instruction.action);
 }
 
@@ -191,24 +201,19 @@ absl::Status CheckDevice(const DeviceProgram& program, int device, size_t device
                          const std::vector<Buffer>& inputs) {
   SPMD_REQUIRE(inputs.size() == program.inputs.size(), "device ", device, " takes ",
                program.inputs.size(), " inputs, but was given ", inputs.size());
-  std::vector<char> written(program.dtypes.size());
-  SPMD_REQUIRE(
-      AreBelow(program.inputs, written.size()) && AreBelow(program.outputs, written.size()),
-      "device ", device, " has an input or output that is not one of its values");
+  const size_t values = program.dtypes.size();
+  SPMD_REQUIRE(AreBelow(program.inputs, values) && AreBelow(program.outputs, values), "device ",
+               device, " has an input or output that is not one of its values");
   for (size_t i = 0; i < inputs.size(); ++i) {
     SPMD_REQUIRE(inputs[i].dtype() == program.dtypes[program.inputs[i]], "input ", i, " of device ",
                  device, " is not of the dtype that the program declares");
-    written[program.inputs[i]] = true;
   }
   for (size_t step = 0; step < program.body.size(); ++step) {
-    absl::Status status = CheckInstruction(program.body[step], program, written);
+    absl::Status status = CheckInstruction(program.body[step], program);
     if (status.ok()) status = CheckGroup(program.body[step], device, devices);
     SPMD_RETURN_IF_ERROR(AtStep(status, program, device, step));
   }
-  for (ValueId value : program.outputs) {
-    SPMD_REQUIRE(written[value], "device ", device, " never writes its output, value ", value);
-  }
-  return absl::OkStatus();
+  return CheckFlow(program, device);
 }
 
 }  // namespace

@@ -8,7 +8,7 @@
 
 namespace spmd::executor {
 
-// Only the lengths of buffers are left to be checked as the program runs.
+// Only the lengths of buffers, and predicates, are left to be checked as the program runs.
 absl::StatusOr<Schedule> CheckProgram(const Program& program, const ProgramInputs& inputs);
 
 }  // namespace spmd::executor

@@ -8,6 +8,7 @@
 #include "absl/container/inlined_vector.h"
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
+#include "absl/types/span.h"
 
 #include "spmd/program.h"
 
@@ -34,25 +35,48 @@ inline int64_t MessageLength(const std::optional<Region>& region) {
   return region ? Volume(*region) : 0;
 }
 
-// The values that `instruction` reads, then the one that it writes.
-inline absl::InlinedVector<ValueId, 6> ValuesOf(const Instruction& instruction) {
+inline bool HasPredicate(const Control& control) {
+  return control.kind == Control::kWhile || control.kind == Control::kIf;
+}
+
+// Whether `instruction` waits for other devices.
+inline bool Communicates(const Instruction& instruction) {
+  const auto* control = std::get_if<Control>(&instruction.action);
+  return control ? HasPredicate(*control) : std::holds_alternative<Collective>(instruction.action);
+}
+
+// The values that an instruction names.
+struct Uses {
+  absl::InlinedVector<ValueId, 6> reads;
+  absl::Span<const ValueId> writes;
+};
+
+inline Uses UsesOf(const Instruction& instruction) {
   struct Lister {
-    using Values = absl::InlinedVector<ValueId, 6>;
-    Values operator()(const Compute& compute) const {
-      Values values;
+    Uses operator()(const Compute& compute) const {
+      Uses uses = {.writes = {&compute.result.value, 1}};
       for (const Extent& extent : compute.loops) {
-        if (extent.held_in != kNoValue) values.push_back(extent.held_in);
+        if (extent.held_in != kNoValue) uses.reads.push_back(extent.held_in);
       }
-      for (const Access& operand : compute.operands) values.push_back(operand.value);
-      values.push_back(compute.result.value);
-      return values;
+      for (const Access& operand : compute.operands) uses.reads.push_back(operand.value);
+      return uses;
     }
-    Values operator()(const Constant& constant) const { return {constant.result}; }
-    Values operator()(const Copy& copy) const { return {copy.operand.value, copy.result.value}; }
-    Values operator()(const Collective& collective) const {
-      if (!HasRunTimeCounts(collective)) return {collective.operand.value, collective.result.value};
-      return {collective.send_counts, collective.receive_counts, collective.operand.value,
-              collective.result.value};
+    Uses operator()(const Constant& constant) const { return {{}, {&constant.result, 1}}; }
+    Uses operator()(const Copy& copy) const {
+      return {{copy.operand.value}, {&copy.result.value, 1}};
+    }
+    Uses operator()(const Collective& collective) const {
+      Uses uses = {{collective.operand.value}, {&collective.result.value, 1}};
+      if (HasRunTimeCounts(collective)) {
+        uses.reads.insert(uses.reads.end(), {collective.send_counts, collective.receive_counts});
+      }
+      return uses;
+    }
+    Uses operator()(const Concatenation& joined) const {
+      return {{joined.operands.begin(), joined.operands.end()}, {&joined.result, 1}};
+    }
+    Uses operator()(const Control& control) const {
+      return {{control.operands.begin(), control.operands.end()}, control.results};
     }
   };
   return std::visit(Lister(), instruction.action);

@@ -10,19 +10,32 @@
 #include "spmd/executor/packing.h"
 
 namespace spmd::executor {
+namespace {
 
-Interpreter::Interpreter(const DeviceProgram& program, int device, Kernels& kernels,
+// Where a marker that has no predicate leads.
+size_t StepAfter(const Control& control, const Block& block, size_t step) {
+  if (control.kind == Control::kRepeat) return block.begin + 1;
+  return (control.kind == Control::kElse ? block.end : step) + 1;
+}
+
+}  // namespace
+
+Interpreter::Interpreter(const DeviceProgram& program, int device, int devices, Kernels& kernels,
                          Transport& transport)
     : program_(program),
       device_(device),
+      devices_(devices),
       kernels_(kernels),
       transport_(transport),
+      blocks_(*FindBlocks(program, device)),
       values_(program.dtypes.size()),
-      last_use_(program.dtypes.size()) {
-  for (size_t step = 0; step < program.body.size(); ++step) {
-    for (ValueId value : ValuesOf(program.body[step])) last_use_[value] = step;
+      first_freed_(program.body.size() + 1, kNoValue),
+      next_freed_(program.dtypes.size()) {
+  const std::vector<int32_t> last_uses = FindLastUses(program, blocks_);
+  for (ValueId value = 0; value < last_uses.size(); ++value) {
+    if (last_uses[value] == kNoStep) continue;
+    next_freed_[value] = std::exchange(first_freed_[last_uses[value]], value);
   }
-  for (ValueId value : program.outputs) last_use_[value] = program.body.size();
 }
 
 absl::Status Interpreter::Load(absl::Span<const Buffer> inputs) {
@@ -33,20 +46,36 @@ absl::Status Interpreter::Load(absl::Span<const Buffer> inputs) {
 }
 
 absl::Status Interpreter::Advance() {
-  const Instruction& instruction = program_.body[step_];
+  const size_t step = step_;
+  next_step_ = step + 1;
   const absl::Status status =
-      std::visit([&](const auto& action) { return Run(action); }, instruction.action);
-  if (!status.ok()) return AtStep(status, program_, device_, step_);
-  if (communicating()) return absl::OkStatus();
-  for (ValueId value : ValuesOf(instruction)) {
-    if (last_use_[value] == step_) values_[value] = Storage();
-  }
-  ++step_;
+      std::visit([&](const auto& action) { return Run(action); }, program_.body[step].action);
+  if (!status.ok()) return AtStep(status, program_, device_, step);
+  if (!communicating()) GoTo(next_step_);
   return absl::OkStatus();
 }
 
+void Interpreter::GoTo(size_t step) {
+  for (; step_ < step; ++step_) {
+    for (ValueId value = first_freed_[step_]; value != kNoValue; value = next_freed_[value]) {
+      values_[value] = Storage();
+    }
+  }
+  step_ = step;
+}
+
 absl::Status Interpreter::AdvanceBlank() {
-  const auto* collective = std::get_if<Collective>(&program_.body[step_].action);
+  const auto& action = program_.body[step_].action;
+  if (const auto* control = std::get_if<Control>(&action)) {
+    if (!HasPredicate(*control)) {
+      step_ = StepAfter(*control, blocks_[step_], step_);
+      return absl::OkStatus();
+    }
+    if (!communicating()) return StartBallot(Ballot::kFailed);
+    const absl::Status status = Advance();
+    return absl::IsAborted(status) ? absl::OkStatus() : status;
+  }
+  const auto* collective = std::get_if<Collective>(&action);
   if (collective == nullptr) {
     ++step_;
     return absl::OkStatus();
@@ -119,6 +148,76 @@ absl::Status Interpreter::Run(const Collective& collective) {
       {program_.body[step_].label, collective.kind, communication_->PayloadBytes(), seconds});
   SPMD_ASSIGN_OR_RETURN(values_[collective.result.value], communication_->UnpackResult());
   communication_.reset();
+  return absl::OkStatus();
+}
+
+absl::Status Interpreter::Run(const Concatenation& joined) {
+  SPMD_ASSIGN_OR_RETURN(values_[joined.result],
+                        Concatenate(joined.operands, program_.dtypes[joined.result]));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Storage> Interpreter::Concatenate(absl::Span<const ValueId> operands,
+                                                 DType dtype) const {
+  int64_t size = 0;
+  for (ValueId operand : operands) size += values_[operand].view().size;
+  SPMD_ASSIGN_OR_RETURN(Storage result, Storage::Poisoned(kernels_, dtype, size));
+  std::byte* end = result.view().data;
+  for (ValueId operand : operands) {
+    SPMD_RETURN_IF_ERROR(PackWhole(kernels_, values_[operand].view(), end));
+    end += values_[operand].view().bytes();
+  }
+  return result;
+}
+
+absl::Status Interpreter::Run(const Control& control) {
+  const Block& block = blocks_[step_];
+  if (ballot_) return FinishBallot((control.kind == Control::kIf ? block.middle : block.end) + 1);
+  if (HasPredicate(control)) {
+    SPMD_ASSIGN_OR_RETURN(const Ballot::Vote vote, ReadPredicate(control.operands[0]));
+    return StartBallot(vote);
+  }
+  if (control.kind == Control::kRepeat && ++trips_ > kMaxLoopTrips) {
+    return Invalid("", "the loops have repeated more than ", kMaxLoopTrips,
+                   " times, which is the limit; see that each of them ends");
+  }
+  next_step_ = StepAfter(control, block, step_);
+  return HandOn(control.operands, ResultsOf(program_, block));
+}
+
+absl::StatusOr<Ballot::Vote> Interpreter::ReadPredicate(ValueId value) const {
+  SPMD_ASSIGN_OR_RETURN(const View view, Read({value, {1}}));
+  SPMD_ASSIGN_OR_RETURN(const Buffer predicate, Download(kernels_, view));
+  if (predicate.GetInteger(0) <= 1) return static_cast<Ballot::Vote>(predicate.GetInteger(0));
+  return absl::FailedPreconditionError("nothing has written the predicate's element");
+}
+
+absl::Status Interpreter::StartBallot(Ballot::Vote vote) {
+  SPMD_RETURN_IF_ERROR(ballot_.emplace(kernels_).Cast(vote, devices_));
+  return transport_.Start(ballot_->transfer());
+}
+
+absl::Status Interpreter::FinishBallot(size_t otherwise) {
+  SPMD_RETURN_IF_ERROR(transport_.Wait().status());
+  const absl::StatusOr<bool> holds = ballot_->Count();
+  ballot_.reset();
+  if (!holds.ok()) {
+    step_ = program_.body.size();
+  } else if (!*holds) {
+    next_step_ = otherwise;
+  }
+  return holds.status();
+}
+
+absl::Status Interpreter::HandOn(const std::vector<ValueId>& operands,
+                                 const std::vector<ValueId>& results) {
+  // A result may also be a later operand, so all are copied before any is replaced.
+  std::vector<Storage> copies;
+  for (const ValueId& operand : operands) {
+    SPMD_ASSIGN_OR_RETURN(copies.emplace_back(),
+                          Concatenate({&operand, 1}, program_.dtypes[operand]));
+  }
+  for (size_t i = 0; i < results.size(); ++i) values_[results[i]] = std::move(copies[i]);
   return absl::OkStatus();
 }
 

@@ -39,6 +39,17 @@ class Scheduler {
 
   absl::StatusOr<Schedule> Run() {
     Schedule schedule;
+    while (true) {
+      SPMD_RETURN_IF_ERROR(RunToMarker(schedule));
+      SPMD_RETURN_IF_ERROR(CheckMarkers());
+      if (steps_.empty() || Marker(0) == nullptr) return schedule;
+      if (HasPredicate(*Marker(0))) absl::c_iota(schedule.emplace_back(steps_.size()), 0);
+      for (size_t& step : steps_) ++step;
+    }
+  }
+
+ private:
+  absl::Status RunToMarker(Schedule& schedule) {
     for (bool moved = true; std::exchange(moved, false);) {
       for (int device = 0; device < steps_.size(); ++device) {
         const Collective* next = Next(device);
@@ -56,14 +67,33 @@ class Scheduler {
                                 " does not come to a collective of the group [",
                                 absl::StrJoin(next->group, ","), "]"));
     }
-    return schedule;
+    return absl::OkStatus();
   }
 
- private:
+  // The marker that `device` has come to, or null at its end.
+  const Control* Marker(int device) const {
+    const std::vector<Instruction>& body = program_.devices[device].body;
+    if (steps_[device] == body.size()) return nullptr;
+    return &std::get<Control>(body[steps_[device]].action);
+  }
+
+  absl::Status CheckMarkers() const {
+    for (int device = 1; device < steps_.size(); ++device) {
+      const Control* first = Marker(0);
+      const Control* other = Marker(device);
+      if (first && other ? first->kind == other->kind : first == other) continue;
+      return At(first ? 0 : device,
+                Invalid("", "device ", first ? device : 0, " does not come to this marker"));
+    }
+    return absl::OkStatus();
+  }
+
+  // The collective that `device` comes to before any marker, or null.
   const Collective* Next(int device) {
     const std::vector<Instruction>& body = program_.devices[device].body;
     for (size_t& step = steps_[device]; step < body.size(); ++step) {
       if (const auto* collective = std::get_if<Collective>(&body[step].action)) return collective;
+      if (std::holds_alternative<Control>(body[step].action)) break;
     }
     return nullptr;
   }

@@ -10,11 +10,12 @@
 
 namespace spmd::executor {
 
-// The groups of a program's collectives, in an order in which all devices can run them.
+// The groups of a program's collectives, in an order in which all devices can run them, taking
+// each loop's body and each branch once. A predicate counts as a collective of all devices.
 using Schedule = std::vector<Group>;
 
-// Fails if the members of a collective disagree, or one would wait forever. Each instruction must
-// be well formed by itself.
+// Fails if the members of a collective disagree, one would wait forever, or the devices' markers
+// differ. Each instruction must be well formed by itself.
 absl::StatusOr<Schedule> ScheduleCollectives(const Program& program);
 
 }  // namespace spmd::executor

@@ -110,9 +110,51 @@ struct Collective {
   ValueId receive_counts = kNoValue;
 };
 
+// Lays whole buffers of the result's dtype end to end. A Copy takes one out again.
+struct Concatenation {
+  std::vector<ValueId> operands;
+  ValueId result = kNoValue;
+};
+
+// The most times that the loops of one run may repeat, all counted together.
+inline constexpr int64_t kMaxLoopTrips = 100'000;
+
+// Control flow is flat, and properly nested:
+//
+//   kLoop  steps...  kWhile  steps...  kRepeat          kIf  steps...  kElse  steps...  kEndIf
+//
+// All devices have the same markers in the same order, and no collective spans one. What a loop or
+// a branch writes inside cannot be read once it has ended. Values are handed on all at once, keep
+// their dtypes, and may change length. A predicate is one bool, and devices that disagree on it
+// stop the run.
+struct Control {
+  enum Kind : uint8_t {
+    kLoop,    // reads the first values, and gives the carried ones, which outlast the loop
+    kWhile,   // reads a predicate, and leaves the loop unless it holds
+    kRepeat,  // reads the next carried values
+    kIf,      // reads a predicate, and goes to the second branch unless it holds
+    kElse,    // reads the results of the first branch
+    kEndIf,   // reads those of the second, and gives those of the branch that ran
+  };
+
+  Kind kind = kLoop;
+  std::vector<ValueId> operands;
+  std::vector<ValueId> results;
+};
+
+// The instructions of one stream run in order. Only Instruction::waits_for orders those of
+// different streams, except that both streams meet at each Control and at the program's end.
+enum class Stream : uint8_t { kCompute, kCommunication };
+
+inline constexpr int32_t kNoStep = -1;
+
 struct Instruction {
-  std::variant<Compute, Constant, Copy, Collective> action;
+  std::variant<Compute, Constant, Copy, Collective, Concatenation, Control> action;
   std::string label;  // names the step in errors and timings
+  Stream stream = Stream::kCompute;
+  // An earlier index into the body. This instruction, and so the rest of its stream, waits for the
+  // event that the other stream has finished all its instructions up to and including that one.
+  int32_t waits_for = kNoStep;
 };
 
 struct DeviceProgram {

@@ -3,6 +3,7 @@
 #include <cstring>
 #include <vector>
 
+#include "absl/algorithm/container.h"
 #include "absl/container/inlined_vector.h"
 
 #include "spmd/error.h"
@@ -14,16 +15,28 @@
 namespace spmd::executor {
 namespace {
 
-// Serves all the devices. The members of one collective call Start in ascending order, and the last
-// call moves everything.
+// Serves all the devices, one at a time. The last member of a collective to call Start moves
+// everything.
 class LocalTransport final : public Transport {
  public:
+  explicit LocalTransport(int devices) : started_(devices) {}
+
+  // Says which device calls next. False if that one still waits for others.
+  bool Serve(int device) {
+    device_ = device;
+    return started_[device] == nullptr;
+  }
+
   absl::Status Start(const Transfer& transfer) override {
-    members_.push_back(&transfer);
-    if (members_.size() < transfer.group.size()) return absl::OkStatus();
+    started_[device_] = &transfer;
+    members_.clear();
+    for (int member : transfer.group) {
+      const Transfer* other = members_.emplace_back(started_[member]);
+      if (other == nullptr || other->group != transfer.group) return absl::OkStatus();
+    }
     if (IsPointToPoint(transfer.kind)) SPMD_RETURN_IF_ERROR(CheckCounts());
     Reduces(transfer.kind) ? Fold() : Deliver();
-    members_.clear();
+    for (int member : transfer.group) started_[member] = nullptr;
     return absl::OkStatus();
   }
 
@@ -74,7 +87,9 @@ class LocalTransport final : public Transport {
     }
   }
 
-  std::vector<const Transfer*> members_;
+  int device_ = 0;
+  std::vector<const Transfer*> started_;  // by device, the transfer that it waits in
+  std::vector<const Transfer*> members_;  // of the transfer that is being moved
 };
 
 // Runs `device` until it has started its next collective, or to its end.
@@ -93,22 +108,25 @@ class CpuBackend final : public Backend {
   std::string name() const override { return "cpu"; }
 
   absl::StatusOr<RunResult> Run(const Program& program, const ProgramInputs& inputs) override {
-    SPMD_ASSIGN_OR_RETURN(const Schedule schedule, CheckProgram(program, inputs));
+    SPMD_RETURN_IF_ERROR(CheckProgram(program, inputs).status());
+    const int count = inputs.size();
     CpuKernels kernels;
-    LocalTransport transport;
+    LocalTransport transport(count);
     std::vector<Interpreter> devices;
-    devices.reserve(inputs.size());
-    for (int i = 0; i < inputs.size(); ++i) {
+    devices.reserve(count);
+    for (int i = 0; i < count; ++i) {
       SPMD_RETURN_IF_ERROR(
-          devices.emplace_back(program.devices[i], i, kernels, transport).Load(inputs[i]));
+          devices.emplace_back(program.devices[i], i, count, kernels, transport).Load(inputs[i]));
     }
-    for (const Group& group : schedule) {
-      for (int member : group) SPMD_RETURN_IF_ERROR(RunToCollective(devices[member]));
+    // CheckProgram has shown that some device can always go on.
+    while (!absl::c_all_of(devices, [](const Interpreter& device) { return device.done(); })) {
+      for (int i = 0; i < count; ++i) {
+        if (transport.Serve(i)) SPMD_RETURN_IF_ERROR(RunToCollective(devices[i]));
+      }
     }
     RunResult result;
     result.devices.reserve(devices.size());
     for (Interpreter& device : devices) {
-      SPMD_RETURN_IF_ERROR(RunToCollective(device));
       SPMD_ASSIGN_OR_RETURN(result.devices.emplace_back(), device.TakeResult());
     }
     return result;

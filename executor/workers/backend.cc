@@ -16,11 +16,12 @@ namespace {
 // A communicator holds memory on its members, so past this many for each worker all are dropped.
 constexpr size_t kMostGroupsPerWorker = 8;
 
-// The failure that came before the others, which may only have followed from it.
+// The failure that came before the others, which may only have followed from it. Devices that stop
+// at a predicate because another has failed report Aborted.
 absl::Status FirstFailure(const std::vector<Reply>& replies) {
   const Reply* first = nullptr;
   for (const Reply& reply : replies) {
-    if (reply.status.ok()) continue;
+    if (reply.status.ok() || absl::IsAborted(reply.status)) continue;
     if (first == nullptr || reply.collectives_passed < first->collectives_passed) first = &reply;
   }
   return first == nullptr ? absl::OkStatus() : first->status;
@@ -99,10 +100,11 @@ class WorkerBackend final : public Backend {
   absl::StatusOr<std::vector<Reply>> RunOnWorkers(const Program& program,
                                                   const ProgramInputs& inputs,
                                                   const Schedule& schedule) {
-    SPMD_RETURN_IF_ERROR(EnsureWorkers(inputs.size()));
+    const int devices = inputs.size();
+    SPMD_RETURN_IF_ERROR(EnsureWorkers(devices));
     SPMD_RETURN_IF_ERROR(EnsureGroups(schedule));
-    for (int rank = 0; rank < inputs.size(); ++rank) {
-      pool_->Send(rank, Job{program.devices[rank], inputs[rank]}, &program.devices[rank]);
+    for (int rank = 0; rank < devices; ++rank) {
+      pool_->Send(rank, Job{program.devices[rank], inputs[rank], devices}, &program.devices[rank]);
     }
     return pool_->Collect();
   }

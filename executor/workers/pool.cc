@@ -160,7 +160,7 @@ int Pool::Laggard() const {
     const bool alive = Seconds(now - worker.heard).count() < 4 * kPulseSeconds;
     const bool waits = worker.program != nullptr && worker.step >= 0 &&
                        worker.step < worker.program->body.size() &&
-                       std::holds_alternative<Collective>(worker.program->body[worker.step].action);
+                       Communicates(worker.program->body[worker.step]);
     return std::tuple(!worker.busy, alive, waits, worker.step, worker.heard);
   };
   return absl::c_min_element(

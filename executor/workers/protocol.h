@@ -53,6 +53,7 @@ struct LeaveGroups {};
 struct Job {
   DeviceProgram program;
   std::vector<Buffer> inputs;
+  int devices = 1;  // in the whole run
 };
 struct Stop {};
 using Order = std::variant<Invite, Join, LeaveGroups, Job, Stop>;

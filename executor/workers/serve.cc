@@ -80,7 +80,7 @@ class DriverLink {
 // After an error in the program or its data, the worker keeps step so as to be fit for the next
 // job.
 Reply RunJob(const Job& job, int rank, const Equipment& equipment, DriverLink& driver) {
-  Interpreter interpreter(job.program, rank, *equipment.kernels, *equipment.network);
+  Interpreter interpreter(job.program, rank, job.devices, *equipment.kernels, *equipment.network);
   Reply reply = {interpreter.Load(job.inputs)};
   while (!interpreter.done() && !absl::IsUnavailable(reply.status)) {
     if (!interpreter.communicating()) driver.ReportStep(interpreter.step());

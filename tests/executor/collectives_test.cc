@@ -259,7 +259,7 @@ TEST(CpuTest, FreesABufferAfterItsLastUse) {
   }
   job.program.devices[0].outputs = {value};
   executor::CpuKernels kernels;
-  executor::Interpreter interpreter(job.program.devices[0], 0, kernels, transport);
+  executor::Interpreter interpreter(job.program.devices[0], 0, 1, kernels, transport);
   Ok(interpreter.Load(job.inputs[0]));
   while (!interpreter.done()) {
     Ok(interpreter.Advance());
