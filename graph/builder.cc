@@ -132,6 +132,7 @@ std::string GraphBuilder::KeyOf(const Call& call) {
     if (query.outputs.empty() && query.output_grads.empty()) return key;
     AppendBytes(int32_t{-2}, key);
   }
+  for (const std::optional<TensorSpec>& result : call.results) key += result ? '1' : '0';
   return key + call.unknown;
 }
 
@@ -254,6 +255,7 @@ absl::StatusOr<TensorIds> GraphBuilder::AddGradient(int32_t node, const TensorId
   AppendBytes(forward.call, key);
   for (TensorId grad : output_grads)
     AppendBytes(grad == kNone ? kNone : graph_.tensors[grad].type, key);
+  key.append(wanted.begin(), wanted.end());
   auto found = calls_.find(key);
   if (found == calls_.end()) {
     Call call = graph_.calls[forward.call];
@@ -265,13 +267,16 @@ absl::StatusOr<TensorIds> GraphBuilder::AddGradient(int32_t node, const TensorId
     Decision decision;
     SPMD_RETURN_IF_ERROR(Infer(call.query, decision));
     call.results = std::move(decision.input_grads);
+    for (size_t slot = 0; slot < call.results.size(); ++slot) {
+      if (slot >= wanted.size() || !wanted[slot]) call.results[slot].reset();
+    }
     const int32_t id = Intern(std::move(call));
     found = calls_.emplace(std::move(key), id).first;
   }
   const int32_t call = found->second;
   TensorIds outputs;
   for (size_t slot = 0; slot < wanted.size(); ++slot) {
-    outputs.push_back(wanted[slot] ? NewTensor(result_types_[call][slot]) : kNone);
+    outputs.push_back(NewTensor(result_types_[call][slot]));
     if (outputs.back() != kNone) graph_.tensors.back().primal = forward.inputs[slot];
   }
   GraphNode& added = Append(GraphNode::kGradient, forward.inputs);

@@ -70,7 +70,7 @@ struct Contents {
 // An op with its attributes and its operands' types. Repeated layers share their calls.
 struct Call {
   Query query;       // in kForward or kGrad, with every tensor replicated
-  Operands results;  // the outputs; in kGrad, the gradients of the inputs
+  Operands results;  // the outputs; in kGrad, those gradients of the inputs that are wanted
   // The name of an op that has no rule, for which `query.op` is the catch-all `replicated`.
   std::string unknown;
 };

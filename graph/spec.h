@@ -35,6 +35,9 @@ struct PlanSpec {
   CostModel network;
   DeviceModel device;
 
+  // Searches all strategies for the activations, in place of following the annotations from op to
+  // op. Parameters stay as annotated.
+  bool search_activations = false;
   // Refuses an op with no rule, and a reshard that only settles a conflict between annotations.
   bool strict = false;
   // Promotes biases, and lets a written-in all-reduce become a reduce-scatter.
