@@ -4,13 +4,9 @@
 #include <string>
 #include <vector>
 
+#include "spmd/units.h"
+
 namespace spmd {
-
-// "96 B", "1.5 MiB".
-std::string BytesText(double bytes);
-
-// "6.9 us", "1.25 ms".
-std::string SecondsText(double seconds);
 
 // Appends `rows` as indented lines whose columns line up. Rows may differ in length, and a row's
 // last cell does not widen its column.

@@ -231,4 +231,25 @@ std::vector<Value> Gradients(Formula& formula, absl::Span<const Value> outputs,
   return grads;
 }
 
+std::vector<Value> Differentiate(Trace& trace, std::vector<Value>& output_grads) {
+  const Signature& signature = trace.signature;
+  const Operands& given = signature.query().output_grads;
+  std::vector<Value> outputs(trace.outputs.size());
+  std::vector<Value> seeds(outputs.size());
+  output_grads.resize(outputs.size());
+  for (size_t slot = 0; slot < std::min(given.size(), outputs.size()); ++slot) {
+    if (!given[slot] || !trace.outputs[slot]) continue;
+    const Loops& loops = trace.output_loops[slot];
+    const DType dtype = WorkingType(signature.outputs[slot].dtype);
+    output_grads[slot] = trace.formula.Argument(given[slot]->dtype, loops);
+    seeds[slot] = Cast(output_grads[slot], dtype);
+    outputs[slot] = Arrange(trace.outputs[slot], loops, dtype);
+  }
+  std::vector<Value> inputs = trace.arguments;
+  for (size_t slot = 0; slot < inputs.size(); ++slot) {
+    if (!signature.HasGradient(signature.inputs[slot])) inputs[slot] = {};
+  }
+  return Gradients(trace.formula, outputs, seeds, inputs);
+}
+
 }  // namespace spmd

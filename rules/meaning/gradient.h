@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "spmd/rules/meaning/formula.h"
+#include "spmd/rules/meaning/trace.h"
 
 namespace spmd {
 
@@ -12,5 +12,8 @@ namespace spmd {
 // and an absent input gets none.
 std::vector<Value> Gradients(Formula& formula, absl::Span<const Value> outputs,
                              absl::Span<const Value> output_grads, absl::Span<const Value> inputs);
+
+// Adds the gradient to `trace`: sets the arguments `output_grads`, and returns the input gradients.
+std::vector<Value> Differentiate(Trace& trace, std::vector<Value>& output_grads);
 
 }  // namespace spmd

@@ -1,0 +1,100 @@
+#include "spmd/graph/planning/problem.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+namespace spmd::planning {
+namespace {
+
+constexpr double kTieBreakShare = 1e-6;
+// The entries that one step of elimination may visit, unless it ends a chain.
+constexpr double kMaxWork = 1 << 16;
+
+}  // namespace
+
+double Problem::Weigh(Price price) const {
+  return price.work + price.latency * (latency_ == Latency::kTieBreak ? kTieBreakShare : 1);
+}
+
+double Problem::Reshard(const SiteLink& link, LayoutId from, LayoutId to, bool gradient) {
+  Context& context = menus_.context;
+  auto [price, all_reduced] = context.reshards.Of(link.type, from, to);
+  if (price.is_free()) return 0;
+  if (gradient && (link.flags & SiteLink::kReduction) != 0 && latency_ != Latency::kInFull &&
+      all_reduced > 0 && all_reduced < context.spec.bucket_bytes) {
+    price.latency *=
+        static_cast<double>(all_reduced) / static_cast<double>(context.spec.bucket_bytes);
+  }
+  const TensorSpec& type = context.graph.types[link.type];
+  const bool twice = !gradient && (link.flags & SiteLink::kRegathered) != 0 &&
+                     context.layouts.Bytes(to, type) > context.layouts.Bytes(from, type);
+  return Weigh(price) * link.trips * (twice ? 2 : 1);
+}
+
+// Many choices share a layout at a port, so each pair of layouts is priced once.
+void Problem::AddCosts(const SiteLink& link, bool gradient, Table& table) {
+  struct Side {
+    Ids layouts;
+    std::vector<size_t> places;  // by choice
+  };
+  const auto side_at = [&](End end) {
+    const Menus::Offer offer = menus_.At(end);
+    Side side{menus_.list(gradient ? offer.grads : offer.values)};
+    for (ChoiceId choice : menus_.list(menus_.of_site[end.site])) {
+      const Port port = menus_.choices[choice].ports[end.port];
+      side.places.push_back(std::ranges::find(side.layouts, gradient ? port.grad : port.value) -
+                            side.layouts.begin());
+    }
+    return side;
+  };
+  const Side writer = side_at(link.from);
+  const Side reader = side_at(link.to);
+  Table costs;
+  for (LayoutId written : writer.layouts) {
+    for (LayoutId read : reader.layouts) {
+      costs.push_back(gradient ? Reshard(link, read, written, true)
+                               : Reshard(link, written, read, false));
+    }
+  }
+  double* entry = table.data();
+  for (size_t row : writer.places) {
+    for (size_t column : reader.places) *entry++ += costs[row * reader.layouts.size() + column];
+  }
+}
+
+Problem::Problem(Menus& menus, Latency latency) : menus_(menus), latency_(latency) {
+  const Sites& sites = menus.sites;
+  std::vector<int32_t> sizes;
+  absl::flat_hash_map<std::pair<ListId, double>, const Table*> own_tables;
+  for (int32_t site = 0; site < sites.sites.size(); ++site) {
+    const Ids& menu = menus.list(menus.of_site[site]);
+    sizes.push_back(static_cast<int32_t>(menu.size()));
+    own_.push_back(
+        Remembered(own_tables, {menus.of_site[site], sites.trips(site)}, [&]() -> const Table* {
+          Table& table = tables_.emplace_back();
+          for (ChoiceId choice : menu)
+            table.push_back(Weigh(menus.choices[choice].price) * sites.trips(site));
+          return &table;
+        }));
+  }
+
+  std::vector<Coupling> couplings;
+  couplings.reserve(sites.links.size());
+  absl::flat_hash_map<std::pair<std::array<int32_t, 5>, double>, const Table*> link_tables;
+  for (const SiteLink& link : sites.links) {
+    const std::array<int32_t, 5> key = {menus.of_site[link.from.site], link.from.port,
+                                        menus.of_site[link.to.site], link.to.port, link.flags};
+    const Table* table = Remembered(link_tables, {key, link.trips}, [&]() -> const Table* {
+      Table& costs =
+          tables_.emplace_back(static_cast<size_t>(sizes[link.from.site]) * sizes[link.to.site]);
+      if ((link.flags & SiteLink::kValue) != 0) AddCosts(link, false, costs);
+      if ((link.flags & SiteLink::kGradient) != 0) AddCosts(link, true, costs);
+      return std::ranges::count(costs, 0) == std::ssize(costs) ? nullptr : &costs;
+    });
+    if (table != nullptr) couplings.push_back({link.from.site, link.to.site, table});
+  }
+  eliminator_.emplace(std::move(sizes), couplings, kMaxWork);
+}
+
+}  // namespace spmd::planning

@@ -1,0 +1,44 @@
+// The choice among all sites' menus, as tables of costs.
+#pragma once
+
+#include <deque>
+#include <optional>
+#include <vector>
+
+#include "spmd/graph/planning/elimination.h"
+#include "spmd/graph/planning/menus.h"
+
+namespace spmd::planning {
+
+// How much of a collective's latency counts.
+enum class Latency : uint8_t {
+  kTieBreak,  // next to none: the least traffic wins, and then the fewest collectives
+  kInFull,
+  kBucketed,  // a gradient's all-reduce that a bucket could take pays only its share
+};
+
+// The menus must not change while it lasts.
+class Problem {
+ public:
+  Problem(Menus& menus, Latency latency);
+
+  // By site, the seconds that each of its choices takes, without the reshards around it.
+  const std::vector<const Table*>& own_costs() const { return own_; }
+
+  // Picks from every menu for the least sum of `own` and of the reshards' seconds.
+  Solution Solve(absl::Span<const Table* const> own) { return eliminator_->Solve(own); }
+  double effort() const { return eliminator_->effort(); }
+
+ private:
+  double Weigh(Price price) const;
+  double Reshard(const SiteLink& link, LayoutId from, LayoutId to, bool gradient);
+  void AddCosts(const SiteLink& link, bool gradient, Table& table);
+
+  Menus& menus_;
+  Latency latency_;
+  std::deque<Table> tables_;
+  std::vector<const Table*> own_;
+  std::optional<Eliminator> eliminator_;
+};
+
+}  // namespace spmd::planning

@@ -1,0 +1,240 @@
+#include "spmd/graph/planning/proposals.h"
+
+#include <algorithm>
+
+#include "spmd/graph/planning/written.h"
+
+namespace spmd::planning {
+namespace {
+
+// A menu takes no further cuts past the first of these sizes, and no variants past the second.
+constexpr size_t kMaxCutChoices = 24;
+constexpr size_t kMaxChoices = 96;
+// Of an op's inputs' layouts, and of the inputs that get their way in a conflict.
+constexpr size_t kMaxCombinations = 32;
+constexpr size_t kMaxLeaders = 4;
+
+void Add(ChoiceId choice, size_t most, Ids& menu) {
+  if (menu.size() < most) AddDistinct(choice, menu);
+}
+
+// One layout from each of `options`, the first ones first.
+std::vector<Ids> Combinations(const std::vector<Ids>& options) {
+  std::vector<Ids> combinations(1);
+  for (const Ids& layouts : options)
+    combinations[0].push_back(layouts.empty() ? kNone : layouts[0]);
+  for (size_t slot = 0; slot < options.size(); ++slot) {
+    const size_t count = combinations.size();
+    for (size_t i = 0; i < count; ++i) {
+      for (size_t k = 1; k < options[slot].size() && combinations.size() < kMaxCombinations; ++k) {
+        combinations.push_back(combinations[i]);
+        combinations.back()[slot] = options[slot][k];
+      }
+    }
+  }
+  return combinations;
+}
+
+}  // namespace
+
+Proposals::Proposals(Menus& menus)
+    : menus_(menus), choices_(menus.choices), context_(menus.context), layouts_(context_.layouts) {
+  for (const Wire& wire : menus.sites.wires) {
+    const LayoutId layout = context_.annotated.layouts[wire.tensor];
+    if (layout != kNone && !wire.is_weight) data_axes_ |= layouts_.axes(layouts_.cuts(layout));
+  }
+}
+
+template <typename AxesOf>
+void Proposals::KeepBusiest(Ids& ids, AxesOf axes_of) const {
+  const Ids all = ids;
+  ids.clear();
+  for (int32_t id : all) {
+    const AxisSet own = axes_of(id) & data_axes_;
+    const auto is_busier = [&](int32_t other) {
+      const AxisSet axes = axes_of(other) & data_axes_;
+      return axes != own && (axes & own) == own;
+    };
+    if (std::ranges::none_of(all, is_busier)) ids.push_back(id);
+  }
+}
+
+ChoiceId Proposals::Laid(int32_t task, LayoutId layout) {
+  const Task& own = menus_.sites.tasks[task];
+  const size_t ports = own.kind == Task::kMerge ? 3 : own.kind == Task::kPin ? 2 : 1;
+  const LayoutId grad = (own.flags & Task::kHasGradient) == 0 ? kNone
+                        : own.grad == kNone                   ? layout
+                                                              : own.grad;
+  return choices_.Plain(task, Ports(ports, {layout, grad}));
+}
+
+ChoiceId Proposals::Written(int32_t task, LayoutId before, LayoutId after) {
+  return choices_.Plain(task, {{before}, {after}},
+                        context_.reshards.Of(menus_.sites.tasks[task].type, before, after).price);
+}
+
+void Proposals::Settle(int32_t task, const Ids& inputs, Ids& found) {
+  const ChoiceId answer = choices_.Forward(task, inputs);
+  AddDistinct(answer, found);
+  const Operands& types = context_.graph.calls[menus_.sites.tasks[task].call].query.inputs;
+  Ids kept = inputs;
+  for (size_t slot = 0; slot < inputs.size(); ++slot) {
+    if (inputs[slot] == kNone) continue;
+    const LayoutId needed = answer == kNone ? kReplicated : choices_[answer].ports[slot].value;
+    kept[slot] = layouts_.Common(inputs[slot], needed, *types[slot]);
+  }
+  if (kept == inputs) return;
+  AddDistinct(choices_.Forward(task, kept), found);
+  size_t leaders = 0;
+  for (size_t leader = 0; leader < inputs.size() && leaders < kMaxLeaders; ++leader) {
+    if (inputs[leader] == kept[leader]) continue;
+    ++leaders;
+    Ids yielded = inputs;
+    for (size_t slot = 0; slot < inputs.size(); ++slot) {
+      if (slot == leader || inputs[slot] == kNone) continue;
+      yielded[slot] = layouts_.Without(inputs[slot], layouts_.axes(inputs[leader]), *types[slot]);
+    }
+    AddDistinct(choices_.Forward(task, yielded), found);
+  }
+}
+
+void Proposals::FollowOp(int32_t task, absl::Span<const ListId> offered, Ids& menu) {
+  std::vector<Ids> options;
+  for (ListId list : offered) {
+    KeepBusiest(options.emplace_back(menus_.list(list)),
+                [&](LayoutId id) { return layouts_.axes(id); });
+  }
+  Ids found;
+  for (const Ids& inputs : Combinations(options)) Settle(task, inputs, found);
+  KeepBusiest(found, [&](ChoiceId id) { return choices_[id].axes; });
+  for (ChoiceId choice : found) Add(choice, kMaxCutChoices, menu);
+}
+
+void Proposals::FollowCuts(int32_t task, absl::Span<const ListId> offered, Ids& menu) {
+  const Task& own = menus_.sites.tasks[task];
+  if (own.kind == Task::kOp) return FollowOp(task, offered, menu);
+  if (own.value != kNone || own.kind == Task::kSource) {
+    return AddDistinct(Laid(task, std::max(own.value, kReplicated)), menu);
+  }
+  Ids layouts;
+  for (ListId list : offered) {
+    for (LayoutId layout : menus_.list(list)) AddDistinct(layout, layouts);
+  }
+  KeepBusiest(layouts, [&](LayoutId id) { return layouts_.axes(id); });
+  for (LayoutId layout : layouts) {
+    if (own.kind != Task::kWritten) {
+      Add(Laid(task, layout), kMaxCutChoices, menu);
+      continue;
+    }
+    const Ring ring(context_, own.call, own.type);
+    const LayoutId after = ring.After(layout);
+    Add(Written(task, ring.Before(layout), after), kMaxCutChoices, menu);
+    if (context_.spec.rewrite &&
+        context_.graph.collectives[own.call].kind == WrittenCollective::kOwnSlice) {
+      Add(Written(task, after, after), kMaxCutChoices, menu);
+    }
+  }
+}
+
+void Proposals::RefineOp(int32_t task, ChoiceId choice, size_t slot, LayoutId wish, Ids& menu) {
+  const Call& call = context_.graph.calls[menus_.sites.tasks[task].call];
+  const Choice& coarse = choices_[choice];
+  const LayoutId made = coarse.ports[call.query.inputs.size() + slot].value;
+  const AxisSet idle = layouts_.axes(wish) & ~coarse.axes;
+  if (idle == 0 || layouts_.Without(wish, idle, *call.results[slot]) != layouts_.cuts(made)) return;
+  Ids outputs(call.results.size(), kNone);
+  outputs[slot] = layouts_.WithPartial(wish, layouts_[made].partial(), layouts_[made].reduce());
+  const ChoiceId fine = choices_.Backward(task, outputs);
+  if (fine != kNone && choices_[fine].axes == (coarse.axes | idle)) Add(fine, kMaxCutChoices, menu);
+}
+
+void Proposals::Refine(int32_t task, absl::Span<const ListId> wished, Ids& menu) {
+  const Task& own = menus_.sites.tasks[task];
+  if (own.value != kNone || (own.kind == Task::kSource && (own.flags & Task::kIsInput) == 0))
+    return;
+  for (ChoiceId choice : Ids(menu)) {
+    for (size_t slot = 0; slot < wished.size(); ++slot) {
+      for (LayoutId wish : menus_.list(wished[slot])) {
+        const Choice& coarse = choices_[choice];
+        if (own.kind == Task::kOp) {
+          RefineOp(task, choice, slot, wish, menu);
+        } else if (own.kind != Task::kWritten) {
+          if ((coarse.axes & ~layouts_.axes(wish)) == 0)
+            Add(Laid(task, wish), kMaxCutChoices, menu);
+        } else if (const Ring ring(context_, own.call, own.type);
+                   context_.spec.rewrite &&
+                   context_.graph.collectives[own.call].kind == WrittenCollective::kAllReduce &&
+                   ring.Before(wish) == coarse.ports[0].value) {
+          Add(Written(task, ring.Before(wish), wish), kMaxCutChoices, menu);
+        }
+      }
+    }
+  }
+}
+
+AxisParts Proposals::IdleParts(ChoiceId choice, LayoutId pending) const {
+  AxisParts idle;
+  if (!layouts_.is_partial(pending)) return idle;
+  const AxisParts busy = choices_.BusyParts(choice);
+  for (AxisPart part : layouts_[pending].partial()) {
+    if (!Overlaps(busy, part)) idle.push_back(part);
+  }
+  return idle;
+}
+
+void Proposals::PassPartials(int32_t task, absl::Span<const ListId> offered, Ids& menu) {
+  const Task& own = menus_.sites.tasks[task];
+  if (own.kind != Task::kOp && (own.kind != Task::kMerge || own.value != kNone)) return;
+  for (size_t i = 0; i < menu.size(); ++i) {
+    const Ports& ports = choices_[menu[i]].ports;
+    for (size_t slot = 0; slot < offered.size(); ++slot) {
+      for (LayoutId pending : menus_.list(offered[slot])) {
+        const AxisParts idle = IdleParts(menu[i], pending);
+        const LayoutId needed = ports[slot].value;
+        const Reduce reduce = layouts_[pending].reduce();
+        if (idle.empty() || (layouts_.is_partial(needed) && layouts_[needed].reduce() != reduce))
+          continue;
+        const LayoutId passed = layouts_.WithPartial(needed, idle, reduce);
+        if (own.kind == Task::kMerge) {
+          Add(Laid(task, passed), kMaxChoices, menu);
+          continue;
+        }
+        Ids inputs;
+        for (size_t port = 0; port < offered.size(); ++port)
+          inputs.push_back(port == slot ? passed : ports[port].value);
+        const ChoiceId choice = choices_.Forward(task, inputs);
+        if (choice != kNone && choices_[choice].ports[slot].value == passed)
+          Add(choice, kMaxChoices, menu);
+      }
+    }
+  }
+}
+
+void Proposals::PassGradients(int32_t task, absl::Span<const ListId> wished_grads, Ids& menu) {
+  if (menus_.sites.tasks[task].grad_call == kNone) return;
+  for (ChoiceId choice : Ids(menu)) {
+    for (ListId grads : wished_grads) {
+      for (LayoutId grad : menus_.list(grads)) {
+        const AxisParts idle = IdleParts(choice, grad);
+        if (!idle.empty()) Add(choices_.PassingGradient(choice, idle), 2 * kMaxChoices, menu);
+      }
+    }
+  }
+}
+
+void Proposals::Share(int32_t task, absl::Span<const ListId> lists, Ids& menu) {
+  const bool has_gradient = (menus_.sites.tasks[task].flags & Task::kHasGradient) != 0;
+  for (LayoutId value : menus_.list(menus_.Union(lists[0], lists[1]))) {
+    const LayoutId cuts = layouts_.cuts(value);
+    const ChoiceId plain = choices_.Plain(task, {{value, has_gradient ? cuts : kNone}});
+    AddDistinct(plain, menu);
+    if (!has_gradient) continue;
+    for (LayoutId grad : menus_.list(lists[2])) {
+      const LayoutId pending = layouts_.WithPartial(cuts, IdleParts(plain, grad), Reduce::kSum);
+      Add(choices_.Plain(task, {{value, pending}}), 2 * kMaxChoices, menu);
+      Add(choices_.Plain(task, {{value, grad}}), 2 * kMaxChoices, menu);
+    }
+  }
+}
+
+}  // namespace spmd::planning
