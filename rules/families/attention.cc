@@ -48,10 +48,10 @@ absl::Status CheckRanks(const Signature& signature) {
   return absl::OkStatus();
 }
 
-// attention(mask, seed, bounded): the inputs are q, k and v, and `mask` and `seed` name two more.
-// The mask broadcasts to [batch, heads, queries, keys] or, if `bounded`, is [batch, heads, keys,
-// bounds]; its heads are those of q or of k. The outputs are the result, the weights, and one
-// value for each query.
+// attention(mask, seed, bounded, heads_first): the inputs are q, k and v, and `mask` and `seed`
+// name two more, or one of those for none. The mask broadcasts to [batch, heads, queries, keys] or,
+// if `bounded`, is [batch, heads, keys, bounds]; its heads are those of q or of k. The outputs are
+// the result and, if wanted, the weights and one value for each query.
 //
 // The heads of q are (g, r): each of the g heads of k and v serves r of them.
 class Attention : public Family {
@@ -65,25 +65,28 @@ class Attention : public Family {
     Operand& v = signature.inputs[2];
     Factors f = {.b = signature.AddFactor(q.sizes[0], kBatch)};
     SPMD_RETURN_IF_ERROR(AddHeads(signature, f.heads));
-    f.s = signature.AddFactor(q.sizes[1], kQueries);
-    f.t = signature.AddFactor(k.sizes[1], kKeys);
+    const int head_dim = HeadDim(signature);
+    const int row_dim = 3 - head_dim;
+    f.s = signature.AddFactor(q.sizes[row_dim], kQueries);
+    f.t = signature.AddFactor(k.sizes[row_dim], kKeys);
     const int d = signature.AddFactor(q.sizes[3], kDepth);
     const int e = signature.AddFactor(v.sizes[3], kValueDepth);
 
-    signature.AddTerm(q, 0, f.b);
-    signature.AddTerm(q, 1, f.s);
-    AddTerms(signature, q, kHeadDim, f.heads);
-    signature.AddTerm(q, 3, d);
-    for (Operand* input : {&k, &v}) {
+    for (Operand* input : {&q, &k, &v}) {
+      const Pair heads = input == &q ? f.heads : Pair{f.heads.major};
       SPMD_RETURN_IF_ERROR(Match(signature, *input, 0, f.b));
-      SPMD_RETURN_IF_ERROR(Match(signature, *input, 1, f.t));
-      AddTerms(signature, *input, kHeadDim, {f.heads.major});
-      SPMD_RETURN_IF_ERROR(Match(signature, *input, 3, input == &k ? d : e));
+      if (head_dim < row_dim) AddTerms(signature, *input, head_dim, heads);
+      SPMD_RETURN_IF_ERROR(Match(signature, *input, row_dim, input == &q ? f.s : f.t));
+      if (head_dim > row_dim) AddTerms(signature, *input, head_dim, heads);
+      SPMD_RETURN_IF_ERROR(Match(signature, *input, 3, input == &v ? e : d));
     }
     if (Operand* mask = Named(signature, 0)) SPMD_RETURN_IF_ERROR(MatchMask(signature, *mask, f));
     if (Operand* seed = Named(signature, 1)) AddFactors(signature, *seed, kSeed);
 
-    AddDims(signature, signature.AddOutput(0), {{f.b}, {f.s}, f.heads, {e}});
+    std::array<Pair, 2> middle = {Pair{f.s}, f.heads};
+    if (head_dim < row_dim) std::swap(middle[0], middle[1]);
+    AddDims(signature, signature.AddOutput(0), {{f.b}, middle[0], middle[1], {e}});
+    if (signature.form().outputs.size() == 1) return absl::OkStatus();
     if (Operand& weights = signature.AddOutput(1); weights.present) {
       AddDims(signature, weights, {{f.b}, f.heads, {f.s}, {f.t}});
     }
@@ -99,6 +102,13 @@ class Attention : public Family {
     Pair heads;
   };
 
+  int HeadDim(const Signature& signature) const {
+    return EvaluateInteger(arguments_[3], signature) != 0 ? 1 : kHeadDim;
+  }
+  int64_t HeadsOf(const Signature& signature, int slot) const {
+    return signature.inputs[slot].sizes[HeadDim(signature)];
+  }
+
   Operand* Named(Signature& signature, int argument) const {
     const Expr& name = arguments_[argument];
     if (name.kind != Expr::kInput || name.index < 3) return nullptr;
@@ -106,10 +116,10 @@ class Attention : public Family {
   }
 
   // A factor of size 1 is left out, so that the other may be cut unevenly.
-  static absl::Status AddHeads(Signature& signature, Pair& heads) {
-    const int64_t all = signature.inputs[0].sizes[kHeadDim];
-    const int64_t of_k = signature.inputs[1].sizes[kHeadDim];
-    const int64_t of_v = signature.inputs[2].sizes[kHeadDim];
+  absl::Status AddHeads(Signature& signature, Pair& heads) const {
+    const int64_t all = HeadsOf(signature, 0);
+    const int64_t of_k = HeadsOf(signature, 1);
+    const int64_t of_v = HeadsOf(signature, 2);
     if (of_k != of_v && of_k != kUnknown && of_v != kUnknown) {
       return BadShape(signature, signature.inputs[2], absl::StrCat("needs ", of_k, " heads, as k"));
     }
@@ -135,9 +145,9 @@ class Attention : public Family {
     const int batch_dim = mask.rank - kRank;
     SPMD_RETURN_IF_ERROR(MatchOrRepeat(signature, mask, batch_dim, f.b));
     if (const int dim = batch_dim + 1; dim >= 0 && mask.sizes[dim] != 1) {
-      const int64_t all = signature.inputs[0].sizes[kHeadDim];
+      const int64_t all = HeadsOf(signature, 0);
       const bool of_k = mask.sizes[dim] != all && mask.sizes[dim] != kUnknown &&
-                        mask.sizes[dim] == signature.inputs[1].sizes[kHeadDim];
+                        mask.sizes[dim] == HeadsOf(signature, 1);
       if (!of_k && mask.sizes[dim] != all && std::min(mask.sizes[dim], all) != kUnknown) {
         return BadShape(signature, mask, "needs one head, or as many as q or k has");
       }
@@ -277,8 +287,8 @@ class Rotary : public Family {
 
 std::vector<FamilyInfo> AttentionFamilies() {
   return {{"attention",
-           "oon",
-           "q, k, v, mask?, seed? -> out, weights?, totals?",
+           "oonn",
+           "q, k, v, mask?, seed? -> out, weights?, totals? | q, k, v, mask? -> out",
            {"b", "g", "r", "s", "t", "d", "e", "bounds", "seed"},
            MakeFamily<Attention>},
           {"rotary",

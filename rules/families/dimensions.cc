@@ -266,6 +266,30 @@ class Expand : public Family {
   Expr shape_;
 };
 
+// shaped(shape): an output that is made from no input.
+class Shaped : public Family {
+ public:
+  explicit Shaped(std::vector<Expr> arguments) : shape_(std::move(arguments[0])) {}
+
+  absl::Status Bind(Signature& signature) const override {
+    const absl::Span<const int64_t> shape = EvaluateList(shape_, signature);
+    SPMD_RETURN_IF_ERROR(Within(PathOf(shape_), CheckShape(shape)));
+    Operand& out = signature.AddOutput(0);
+    for (int64_t size : shape) {
+      if (size == kUnknown) return Invalid(PathOf(shape_), "needs known sizes");
+      signature.AddDim(out, signature.AddFactor(size, kKept));
+    }
+    return absl::OkStatus();
+  }
+
+  void FitAttrs(const Signature&, const CallShapes& shapes, Attrs& attrs) const override {
+    SetAttr(shape_, {.list = shapes.outputs[0]}, attrs);
+  }
+
+ private:
+  Expr shape_;
+};
+
 }  // namespace
 
 std::vector<FamilyInfo> DimensionFamilies() {
@@ -277,6 +301,7 @@ std::vector<FamilyInfo> DimensionFamilies() {
       {"flatten", "nn", "x -> out", {"kept"}, MakeFamily<Flatten>},
       {"tile", "l", "x -> out", {"kept", "repeated"}, MakeFamily<Tile>},
       {"expand", "l", "x -> out | x, model? -> out", {"kept", "repeated"}, MakeFamily<Expand>},
+      {"shaped", "l", " -> out", {"kept"}, MakeFamily<Shaped>},
   };
 }
 

@@ -3,6 +3,8 @@
 // The factors `v` are those dimensions, and `n` are the indices' own. The meaning sees the second
 // input as one position in `v`, so it reads as it does for a lookup in one dimension.
 
+#include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "spmd/rules/families/helpers.h"
@@ -19,13 +21,15 @@ Loops LoopsOf(const Signature& signature, int group) {
   return loops;
 }
 
-// Gives the leading `count` dimensions of `x` factors of `v`, and the rest kept ones.
-absl::Status AddIndexedFactors(Signature& signature, Operand& x, int64_t count) {
+// Gives `count` dimensions of `x` factors of `v`, and the rest kept ones. They are those in the bit
+// mask `dims` or, if that is empty, the leading ones. Each factor has its dimension's index.
+absl::Status AddIndexedFactors(Signature& signature, Operand& x, int64_t count, uint64_t dims = 0) {
   if (count > x.rank) {
     return BadShape(signature, x, absl::StrCat("has too few dimensions for ", count, " indices"));
   }
   for (int dim = 0; dim < x.rank; ++dim) {
-    signature.AddTerm(x, dim, signature.AddFactor(x.sizes[dim], dim < count ? kIndexed : kKept));
+    const bool indexed = dims == 0 ? dim < count : Contains(dims, dim);
+    signature.AddTerm(x, dim, signature.AddFactor(x.sizes[dim], indexed ? kIndexed : kKept));
   }
   return absl::OkStatus();
 }
@@ -73,8 +77,8 @@ class Indexing : public Family {
     return absl::OkStatus();
   }
 
-  static void AddKeptDims(Signature& signature, Operand& entries) {
-    ForEach(signature.FactorsOf(Bit(kKept)),
+  static void AddKeptDims(Signature& signature, Operand& entries, FactorSet among = ~FactorSet{0}) {
+    ForEach(signature.FactorsOf(Bit(kKept)) & among,
             [&](int factor) { signature.AddDim(entries, factor); });
   }
 };
@@ -116,15 +120,17 @@ class Coordinates : public Indexing {
   }
 };
 
-// index_list(): a list of indices, one for each leading dimension, which broadcast together; then
-// the values to write.
+// index_list(axes): a list of indices, which broadcast together, one for each of `axes` or else for
+// each leading dimension; then any values to write. As in NumPy, the indices' dimensions take the
+// place of the indexed ones if those are adjacent, and otherwise come first.
 class IndexList : public Indexing {
  public:
-  explicit IndexList(const std::vector<Expr>&) {}
+  explicit IndexList(std::vector<Expr> arguments) : axes_(std::move(arguments[0])) {}
 
   absl::Status Bind(Signature& signature) const override {
-    const absl::Span<Operand> indices(&signature.inputs[1], signature.inputs.size() - 2);
-    SPMD_RETURN_IF_ERROR(AddIndexedFactors(signature, signature.inputs[0], std::ssize(indices)));
+    const absl::Span<Operand> indices(&signature.inputs[1],
+                                      signature.inputs.size() + 1 - signature.form().inputs.size());
+    SPMD_RETURN_IF_ERROR(AddAxes(signature, std::ssize(indices)));
     Broadcast broadcast;
     for (const Operand& index : indices) {
       SPMD_RETURN_IF_ERROR(broadcast.Include(signature, index, 0, index.rank));
@@ -132,21 +138,41 @@ class IndexList : public Indexing {
     broadcast.AddFactors(signature, kEntries);
     for (Operand& index : indices) broadcast.AddTerms(signature, index, 0, index.rank);
     Operand entries(0);
+    const FactorSet indexed = signature.FactorsOf(Bit(kIndexed));
+    const int first = std::countr_zero(indexed);
+    const FactorSet before = std::has_single_bit((indexed >> first) + 1) ? Bit(first) - 1 : 0;
+    AddKeptDims(signature, entries, before);
     broadcast.AddDims(signature, entries);
-    AddKeptDims(signature, entries);
+    AddKeptDims(signature, entries, ~before);
     return AddResult(signature, entries);
   }
 
   void TraceSamples(const Signature& signature, Trace& trace) const override {
-    for (int factor : LoopsOf(signature, kIndexed)) {
-      trace.inputs[1 + factor] = Scaled(trace.inputs[1 + factor], SizeOf(factor, trace));
+    const Loops indexed = LoopsOf(signature, kIndexed);
+    for (int i = 0; i < indexed.size(); ++i) {
+      trace.inputs[1 + i] = Scaled(trace.inputs[1 + i], SizeOf(indexed[i], trace));
     }
   }
 
  private:
+  absl::Status AddAxes(Signature& signature, int64_t count) const {
+    Operand& x = signature.inputs[0];
+    const absl::Span<const int64_t> axes = EvaluateList(axes_, signature);
+    if (!axes.empty() &&
+        (std::ssize(axes) != count || axes[0] < 0 || !std::ranges::is_sorted(axes))) {
+      return Invalid(PathOf(axes_), "needs a dimension for each of the ", count,
+                     " indices, ascending and not negative");
+    }
+    uint64_t dims = 0;
+    SPMD_RETURN_IF_ERROR(ResolveAxes(axes, x.rank, axes_, dims));
+    return AddIndexedFactors(signature, x, count, dims);
+  }
+
   Value Coordinate(const Signature&, Trace& trace, int i) const override {
     return trace.inputs[1 + i];
   }
+
+  Expr axes_;
 };
 
 // along_axis(axis): the index has the rank of the first input, and holds coordinates in `axis`. In
@@ -203,7 +229,11 @@ std::vector<FamilyInfo> IndexingFamilies() {
        "x, index -> out | x, index, values -> out",
        {"kept", "v", "n"},
        MakeFamily<Coordinates>},
-      {"index_list", "", "x, indices*, values -> out", {"kept", "v", "n"}, MakeFamily<IndexList>},
+      {"index_list",
+       "l",
+       "x, indices* -> out | x, indices*, values -> out",
+       {"kept", "v", "n"},
+       MakeFamily<IndexList>},
       {"along_axis",
        "n",
        "x, index -> out | x, index, values -> out",

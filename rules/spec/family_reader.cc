@@ -19,7 +19,7 @@ bool Fits(const Formal& formal, absl::string_view wanted) {
 
 // `pattern` is one side of FamilyInfo::operands. Output slots that stay empty may follow it.
 bool Fits(absl::Span<const Formal> formals, absl::string_view pattern) {
-  for (absl::string_view wanted : absl::StrSplit(pattern, ", ")) {
+  for (absl::string_view wanted : absl::StrSplit(pattern, ", ", absl::SkipEmpty())) {
     const bool repeats = absl::StartsWith(wanted, "...");
     do {
       if (formals.empty() || !Fits(formals[0], wanted)) {

@@ -33,9 +33,9 @@ class SignatureReader {
       : scanner_(form.signature), patterns_(patterns), scope_(scope), form_(form) {}
 
   absl::Status Read() {
-    do {
+    for (bool more = !Scanner(scanner_).Take("->"); more; more = scanner_.Take(",")) {
       SPMD_RETURN_IF_ERROR(ReadInput());
-    } while (scanner_.Take(","));
+    }
     input_groups_ = seen_groups_;
     SPMD_RETURN_IF_ERROR(scanner_.Expect("->"));
     do {
