@@ -1,3 +1,3 @@
 find_package(Threads REQUIRED)
 
-spmd_library(validate PUBLIC spmd::executor spmd::graph PRIVATE Threads::Threads)
+    spmd_library(validate PUBLIC spmd::executor spmd::graph PRIVATE Threads::Threads)

@@ -1,15 +1,14 @@
 #include "spmd/validate/check.h"
 
 #include <algorithm>
-#include <atomic>
 #include <memory>
-#include <thread>
 #include <utility>
 
 #include "spmd/error.h"
 #include "spmd/rules/examples.h"
 #include "spmd/validate/minimize.h"
 #include "spmd/validate/op.h"
+#include "spmd/validate/parallel.h"
 #include "spmd/validate/reference.h"
 
 namespace spmd {
@@ -130,18 +129,8 @@ absl::StatusOr<Findings> Merged(const Op& op, absl::Span<absl::StatusOr<Findings
 std::vector<absl::StatusOr<Findings>> CheckOps(absl::Span<const Op* const> ops,
                                                const CheckOptions& options) {
   std::vector<absl::StatusOr<Findings>> parts(ops.size() * kParts);
-  std::atomic<int64_t> next = 0;
-  const auto work = [&] {
-    for (int64_t i = next++; i < std::ssize(parts); i = next++) {
-      parts[i] = CheckPart(*ops[i / kParts], i % kParts, options);
-    }
-  };
-  const size_t threads =
-      options.threads > 0 ? options.threads : std::thread::hardware_concurrency();
-  std::vector<std::thread> helpers;
-  while (helpers.size() + 1 < std::min(threads, parts.size())) helpers.emplace_back(work);
-  work();
-  for (std::thread& helper : helpers) helper.join();
+  InParallel(std::ssize(parts), options.threads,
+             [&](int64_t i, bool) { parts[i] = CheckPart(*ops[i / kParts], i % kParts, options); });
 
   std::vector<absl::StatusOr<Findings>> findings;
   for (size_t i = 0; i < ops.size(); ++i) {

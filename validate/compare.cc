@@ -33,23 +33,6 @@ double RelativeError(DType dtype) {
   }
 }
 
-// Bools are folded as integers, so that a poisoned one shows in the result.
-Function Folding(Reduce reduce) {
-  if (IsAdditive(reduce)) return Function::kAdd;
-  if (reduce == Reduce::kProd || reduce == Reduce::kAll) return Function::kMultiply;
-  return reduce == Reduce::kMin ? Function::kMinimum : Function::kMaximum;
-}
-
-double LargestFinite(const Buffer& values) {
-  double largest = 0;
-  for (int64_t i = 0; i < values.size(); ++i) {
-    if (const double size = std::abs(values.Get(i)); size < kInfinity) {
-      largest = std::max(largest, size);
-    }
-  }
-  return largest;
-}
-
 Shape Unflatten(int64_t index, const Shape& shape) {
   Shape element(shape.size());
   for (size_t dim = shape.size(); dim-- > 0; index /= shape[dim]) element[dim] = index % shape[dim];
@@ -68,7 +51,7 @@ class Comparison {
         shards_(shards),
         tolerance_(tolerance),
         verdict_(verdict),
-        scale_(std::max(LargestFinite(reference), tolerance.hidden_terms)) {}
+        scale_(std::max(ScaleOf(reference, tolerance.has_masks), tolerance.hidden_terms)) {}
 
   void Run() {
     for (int64_t position = 0; position < mesh_.size(); ++position) {
@@ -174,8 +157,9 @@ class Comparison {
     double error = std::abs(got.number - expected.number);
     if (std::isnan(error)) error = kInfinity;
     verdict_.max_error = std::max(verdict_.max_error, error);
+    const double size = std::max({scale_, got.terms, std::abs(expected.number)});
     return IsFloat(tensor_.dtype) && error < kInfinity &&
-           error <= tolerance_.relative * std::max(scale_, got.terms) + tolerance_.absolute;
+           error <= tolerance_.relative * size + tolerance_.absolute;
   }
 
   void Report(int64_t position, int64_t index, const Value& got, const Value& expected,
@@ -200,6 +184,17 @@ class Comparison {
 };
 
 }  // namespace
+
+double ScaleOf(const Buffer& values, bool has_masks) {
+  const double floor = has_masks ? -8192 : -kInfinity;
+  double largest = 0;
+  for (int64_t i = 0; i < values.size(); ++i) {
+    if (const double value = values.Get(i); value > floor && value < kInfinity) {
+      largest = std::max(largest, std::abs(value));
+    }
+  }
+  return largest;
+}
 
 void Tolerance::Admit(DType dtype) {
   relative = std::max(relative, RelativeError(dtype));

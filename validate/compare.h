@@ -21,7 +21,12 @@ struct Tolerance {
   double absolute = 0;
   // The size of terms that may have cancelled on the way, and so are not seen in the result.
   double hidden_terms = 0;
+  bool has_masks = false;  // as in ScaleOf
 };
+
+// The largest finite size among `values`. Attention masks with huge negative numbers, beside which
+// any error would look small; with `has_masks`, those do not count.
+double ScaleOf(const Buffer& values, bool has_masks);
 
 // Checks that `shards`, by position, hold `reference` as `tensor` lays it out: each has the right
 // length, replicas agree, and terms reduce to the reference. Records the error, and any failure

@@ -172,11 +172,7 @@ absl::StatusOr<Verdict> ValidateOp(const Query& query, const Mesh& mesh, Backend
 
 absl::StatusOr<Verdict> ValidateClaim(const Query& query, const Decision& claim, const Mesh& mesh,
                                       Backend& backend, const ValidateOptions& options) {
-  const Direction direction =
-      query.direction == Direction::kGrad ? Direction::kGrad : Direction::kForward;
-  Trial trial{{query.op, direction, query.attrs, claim.inputs, {}, claim.output_grads}};
-  SPMD_RETURN_IF_ERROR(Infer(trial.query, trial.answer));
-  trial.claim = Decision{claim.inputs, claim.outputs, claim.output_grads, claim.input_grads};
+  SPMD_ASSIGN_OR_RETURN(const Trial trial, Claimed(query, claim));
   return Validate(trial, mesh, backend, options);
 }
 

@@ -19,6 +19,7 @@ class Random {
   }
   // Both ends are included.
   int64_t Between(int64_t low, int64_t high) { return low + Below(high - low + 1); }
+  double Real(double low, double high) { return low + (high - low) * Uniform(seed_, counter_++); }
   bool OneIn(int64_t count) { return Below(count) == 0; }
   // 0, then 1, and so on: for choices that must all come up within a few draws.
   int64_t NextTurn() { return turn_++; }

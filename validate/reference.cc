@@ -17,15 +17,6 @@ struct ReferenceProgram {
   OpResults results;
 };
 
-std::vector<ValueId> AddInputs(const Operands& tensors, DeviceProgram& device) {
-  std::vector<ValueId> values;
-  for (const std::optional<TensorSpec>& tensor : tensors) {
-    values.push_back(tensor ? device.inputs.emplace_back(device.NewValue(tensor->dtype))
-                            : kNoValue);
-  }
-  return values;
-}
-
 // Its inputs are raw inputs and then output gradients. It has no output yet.
 absl::StatusOr<ReferenceProgram> Lower(const Query& query, int64_t seed) {
   ReferenceProgram lowered;
@@ -76,6 +67,15 @@ double Work(const Compute& compute) {
 }
 
 }  // namespace
+
+std::vector<ValueId> AddInputs(const Operands& tensors, DeviceProgram& device) {
+  std::vector<ValueId> values;
+  for (const std::optional<TensorSpec>& tensor : tensors) {
+    values.push_back(tensor ? device.inputs.emplace_back(device.NewValue(tensor->dtype))
+                            : kNoValue);
+  }
+  return values;
+}
 
 absl::StatusOr<Reference> RunReference(const Query& query, Backend& backend, Random& random,
                                        double scale) {

@@ -22,6 +22,9 @@ struct Reference {
   Values input_grads;
 };
 
+// Gives `device` an input for each of `tensors`. Returns them by slot.
+std::vector<ValueId> AddInputs(const Operands& tensors, DeviceProgram& device);
+
 // Draws inputs that the op accepts, and runs it on `backend`. Requires known input sizes. Floats
 // are drawn from a grid that `scale`, a power of two, stretches.
 absl::StatusOr<Reference> RunReference(const Query& query, Backend& backend, Random& random,

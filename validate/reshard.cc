@@ -13,6 +13,7 @@
 #include "spmd/validate/compare.h"
 #include "spmd/validate/shards.h"
 #include "spmd/validate/shrink_cuts.h"
+#include "spmd/validate/traffic.h"
 
 namespace spmd {
 namespace {
@@ -102,23 +103,6 @@ Tolerance ToleranceOf(const Reshard& reshard, const std::vector<Buffer>& shards)
   return tolerance;
 }
 
-void CheckTraffic(const Plan& plan, const RunResult& run, Verdict& verdict) {
-  for (size_t index = 0; index < plan.steps.size(); ++index) {
-    const Step& step = plan.steps[index];
-    const std::string label = StepLabel(plan, index);
-    double most = 0;
-    for (const DeviceResult& device : run.devices) {
-      for (const CollectiveRecord& record : device.collectives) {
-        if (record.label == label) most = std::max(most, record.bytes);
-      }
-    }
-    if (std::abs(most - step.bytes) > 1e-9 * most) {
-      verdict.Fail(absl::StrCat(label, " declares ", step.bytes,
-                                " bytes, but the busiest device received ", most));
-    }
-  }
-}
-
 // A step that ran at its planned size has the plan's estimate. A shrunken one is priced again.
 void Estimate(const Plan& plan, const ReshardOptions& planning,
               std::vector<CollectiveTime>& times) {
@@ -166,7 +150,10 @@ absl::StatusOr<Verdict> ValidatePlan(Reshard reshard, Plan plan, Backend& backen
     verdict.Note(*run);
     Compare(kName, whole, {from.shape, from.dtype, reshard.to}, reshard.target_mesh(), shards,
             tolerance, verdict);
-    CheckTraffic(plan, *run, verdict);
+    const Traffic traffic(program, *run);
+    for (size_t step = 0; step < plan.steps.size(); ++step) {
+      traffic.Check({StepLabel(plan, step), plan.steps[step].bytes}, verdict);
+    }
   }
   return verdict;
 }

@@ -1,14 +1,12 @@
 #include "spmd/validate/sharded_op.h"
 
 #include <algorithm>
-#include <cmath>
 #include <utility>
-
-#include "absl/strings/str_format.h"
 
 #include "spmd/error.h"
 #include "spmd/reshard/lower.h"
 #include "spmd/validate/shards.h"
+#include "spmd/validate/traffic.h"
 
 namespace spmd {
 namespace {
@@ -138,31 +136,9 @@ absl::Status ShardedOp::Check(const Reference& reference, Backend& backend, Rand
     for (DeviceResult& device : run.devices) shards.push_back(std::move(device.outputs[i]));
     Compare(port.name, whole, AsRun(port.tensor, whole), *mesh_, shards, tolerance, verdict);
   }
-  CheckTraffic(run, verdict);
+  Traffic(program_, run)
+      .Check({InstructionLabel(*query_->op, query_->direction), decision_->bytes, true}, verdict);
   return absl::OkStatus();
-}
-
-// An op's own exchange goes where its data say, so its declared bytes bound the devices' mean.
-void ShardedOp::CheckTraffic(const RunResult& run, Verdict& verdict) const {
-  const std::string label = InstructionLabel(*query_->op, query_->direction);
-  double busiest = 0;
-  double mean = 0;
-  bool exchanges = false;
-  for (const DeviceResult& device : run.devices) {
-    double bytes = 0;
-    for (const CollectiveRecord& record : device.collectives) {
-      if (record.label != label) continue;
-      bytes += record.bytes;
-      exchanges |= record.kind == CollectiveKind::kExchange;
-    }
-    busiest = std::max(busiest, bytes);
-    mean += bytes / static_cast<double>(run.devices.size());
-  }
-  const double excess = exchanges ? mean - decision_->bytes : std::abs(busiest - decision_->bytes);
-  if (excess <= 1e-9 * busiest) return;
-  verdict.Fail(absl::StrFormat(
-      "the %s device received %.10g bytes inside the op, but the answer declares %.10g",
-      exchanges ? "average" : "busiest", exchanges ? mean : busiest, decision_->bytes));
 }
 
 }  // namespace spmd

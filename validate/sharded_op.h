@@ -45,7 +45,6 @@ class ShardedOp {
   absl::Status AddWantedOutput(size_t slot, const Shards& shards);
   void AddOutput(Port port, const Shards& shards);
   absl::StatusOr<Shards> Reshard(const TensorSpec& from, const Layout& to, Shards shards);
-  void CheckTraffic(const RunResult& run, Verdict& verdict) const;
 
   const Query* query_;
   const Decision* decision_;

@@ -156,6 +156,33 @@ std::vector<Buffer> Distribute(const Buffer& whole, const TensorSpec& tensor, co
   return shards;
 }
 
+Function Folding(Reduce reduce) {
+  if (IsAdditive(reduce)) return Function::kAdd;
+  if (reduce == Reduce::kProd || reduce == Reduce::kAll) return Function::kMultiply;
+  return reduce == Reduce::kMin ? Function::kMinimum : Function::kMaximum;
+}
+
+Buffer Assemble(const std::vector<Buffer>& shards, const TensorSpec& tensor, const Mesh& mesh) {
+  const Layout& layout = tensor.layout;
+  Buffer whole(tensor.dtype, Elements(tensor.shape));
+  const Function fold = Folding(layout.reduce());
+  for (int64_t position : mesh.Group(0, PartsOf(layout.all_cuts()))) {
+    const std::vector<int64_t> group = mesh.Group(position, layout.partial());
+    const std::vector<int64_t> indices = HeldIndices(tensor, mesh, position);
+    for (int64_t i = 0; i < std::ssize(indices); ++i) {
+      double number = shards[position].Get(i);
+      int64_t integer = shards[position].GetInteger(i);
+      for (size_t member = 1; member < group.size(); ++member) {
+        number = Apply(fold, number, shards[group[member]].Get(i), 0.0);
+        integer = Apply(fold, integer, shards[group[member]].GetInteger(i), int64_t{0});
+      }
+      if (layout.reduce() == Reduce::kAvg) number /= static_cast<double>(group.size());
+      IsFloat(tensor.dtype) ? whole.Set(indices[i], number) : whole.SetInteger(indices[i], integer);
+    }
+  }
+  return whole;
+}
+
 std::vector<int64_t> HeldIndices(const TensorSpec& tensor, const Mesh& mesh, int64_t position) {
   if (Elements(tensor.shape) == 0) return {};
   std::vector<int64_t> indices = {0};

@@ -19,6 +19,12 @@ Buffer Draw(DType dtype, int64_t count, Random& random, double scale = 1);
 std::vector<Buffer> Distribute(const Buffer& whole, const TensorSpec& tensor, const Mesh& mesh,
                                Random& random, double scale = 1);
 
+// The inverse of Distribute. Of replicas, it reads the first.
+Buffer Assemble(const std::vector<Buffer>& shards, const TensorSpec& tensor, const Mesh& mesh);
+
+// What folds two terms of `reduce`. Bools are folded as integers, so that a poisoned one shows.
+Function Folding(Reduce reduce);
+
 // For each element that the device at `position` stores, its row-major index in the whole tensor.
 std::vector<int64_t> HeldIndices(const TensorSpec& tensor, const Mesh& mesh, int64_t position);
 

@@ -5,8 +5,6 @@
 #include <utility>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
-
 #include "spmd/error.h"
 #include "spmd/pieces.h"
 #include "spmd/rules/resize.h"
@@ -14,9 +12,6 @@
 
 namespace spmd {
 namespace {
-
-// Gives the cuts of a dimension at its new size, if they can follow it there.
-using FollowCuts = absl::FunctionRef<std::optional<CutList>(int64_t, Cuts, int64_t)>;
 
 // Gives `tensors` the shapes of `resized`, and keeps their layouts.
 bool Follow(Operands& tensors, const Operands& resized, FollowCuts follow) {
@@ -51,24 +46,6 @@ bool Reanswer(Trial& trial) {
     return true;
   }
   return false;
-}
-
-// `trial` with `values` for its free sizes, if the rule gives the same answer there.
-std::optional<Trial> AtSizes(Trial trial, const std::vector<int64_t>& values, FollowCuts follow) {
-  absl::StatusOr<Query> resized = Resized(trial.query, values);
-  Decision shapes;
-  if (!resized.ok() || !Infer(*resized, shapes).ok()) return std::nullopt;
-  Query& query = trial.query;
-  query.attrs = std::move(resized->attrs);
-  if (!Follow(query.inputs, shapes.inputs, follow) ||
-      !Follow(query.outputs, shapes.outputs, follow) ||
-      !Follow(query.output_grads, shapes.outputs, follow) ||
-      !Follow(trial.answer, shapes, follow) ||
-      (trial.claim && !Follow(*trial.claim, shapes, follow))) {
-    return std::nullopt;
-  }
-  if (!Reanswer(trial)) return std::nullopt;
-  return trial;
 }
 
 // A number that every group of devices that cuts `size` divides.
@@ -201,6 +178,22 @@ std::optional<CutList> SameCuts(int64_t, Cuts cuts, int64_t new_size) {
 
 }  // namespace
 
+absl::StatusOr<Trial> Claimed(const Query& query, const Decision& claim) {
+  const Direction direction =
+      query.direction == Direction::kGrad ? Direction::kGrad : Direction::kForward;
+  Trial trial{{query.op, direction, query.attrs, claim.inputs, {}, claim.output_grads}};
+  SPMD_RETURN_IF_ERROR(Infer(trial.query, trial.answer));
+  trial.claim = Decision{claim.inputs, claim.outputs, claim.output_grads, claim.input_grads};
+  return trial;
+}
+
+absl::StatusOr<Trial> AsItStands(const Query& query, const Decision& decision) {
+  Trial trial{query};
+  const bool same = Infer(query, trial.answer).ok() && SameTensors(trial.answer, decision) &&
+                    trial.answer.cooperative == decision.cooperative;
+  return same ? std::move(trial) : Claimed(query, decision);
+}
+
 Query AskAgain(const Query& query, const Decision& decision) {
   Query again = query;
   if (query.direction == Direction::kBackward) {
@@ -215,6 +208,23 @@ Query AskAgain(const Query& query, const Decision& decision) {
 bool SameTensors(const Decision& a, const Decision& b) {
   return a.inputs == b.inputs && a.outputs == b.outputs && a.output_grads == b.output_grads &&
          a.input_grads == b.input_grads;
+}
+
+std::optional<Trial> AtSizes(Trial trial, const std::vector<int64_t>& values, FollowCuts follow) {
+  absl::StatusOr<Query> resized = Resized(trial.query, values);
+  Decision shapes;
+  if (!resized.ok() || !Infer(*resized, shapes).ok()) return std::nullopt;
+  Query& query = trial.query;
+  query.attrs = std::move(resized->attrs);
+  if (!Follow(query.inputs, shapes.inputs, follow) ||
+      !Follow(query.outputs, shapes.outputs, follow) ||
+      !Follow(query.output_grads, shapes.outputs, follow) ||
+      !Follow(trial.answer, shapes, follow) ||
+      (trial.claim && !Follow(*trial.claim, shapes, follow))) {
+    return std::nullopt;
+  }
+  if (!Reanswer(trial)) return std::nullopt;
+  return trial;
 }
 
 std::optional<Trial> Widened(Trial trial) {

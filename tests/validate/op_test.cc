@@ -176,7 +176,7 @@ TEST(WrongRule, MisstatedTrafficIsCaught) {
       "signature": "x: float[a, b] -> out[a, b]", "factors": {"b": "cooperative"},
       "collectives": "2 all_reduce [a] over b", "meaning": "out = x - max(x, b)")json");
   EXPECT_THAT(Ok(Validate(Parse("mine [4,64@x]", "x=2", {}, *registry))).failure,
-              HasSubstr("received 16 bytes inside the op, but the answer declares 32"));
+              HasSubstr("declares 32 bytes, but the busiest device received 16"));
 }
 
 TEST(WrongRule, DoesNotPassOnNaN) {
