@@ -107,7 +107,7 @@ GraphNode& GraphBuilder::Append(GraphNode::Kind kind, TensorIds inputs) {
   return node;
 }
 
-absl::StatusOr<TensorId> GraphBuilder::AddSource(std::string name, Role role, Shape shape,
+absl::StatusOr<TensorId> GraphBuilder::AddSource(std::string name, Role role, const Shape& shape,
                                                  DType dtype, Contents contents) {
   SPMD_RETURN_IF_ERROR(CheckKnown(shape));
   if (name.empty()) return Invalid("name", "a tensor that is given needs a name");

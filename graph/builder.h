@@ -23,7 +23,7 @@ class GraphBuilder {
   const Registry& registry() const { return *registry_; }
 
   // `role` satisfies IsSource.
-  absl::StatusOr<TensorId> AddSource(std::string name, Role role, Shape shape, DType dtype,
+  absl::StatusOr<TensorId> AddSource(std::string name, Role role, const Shape& shape, DType dtype,
                                      Contents contents = {});
 
   // Calls an op. An absent operand is kNone, and so is an absent output. Fails if an output's size

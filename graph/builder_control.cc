@@ -45,7 +45,7 @@ absl::StatusOr<TensorIds> GraphBuilder::BeginLoop(TensorIds first, int32_t trips
   SPMD_RETURN_IF_ERROR(CheckDepth(open_.size()));
   SPMD_RETURN_IF_ERROR(CheckReadable(first, false));
   if (trips < 1) return Invalid("trips", "must be at least 1");
-  const TensorIds carried = NewTensorsLike(first);
+  TensorIds carried = NewTensorsLike(first);
   open_.push_back({static_cast<int32_t>(graph_.nodes.size()), kNone,
                    static_cast<TensorId>(graph_.tensors.size())});
   GraphNode& node = Append(GraphNode::kLoop, std::move(first));
@@ -98,7 +98,7 @@ absl::StatusOr<TensorIds> GraphBuilder::EndIf(TensorIds results) {
   open_.pop_back();
   graph_.nodes[branch.first].partner = graph_.nodes[branch.middle].partner =
       static_cast<int32_t>(graph_.nodes.size());
-  const TensorIds merged = NewTensorsLike(results);
+  TensorIds merged = NewTensorsLike(results);
   Append(GraphNode::kEndIf, std::move(results)).outputs = merged;
   return merged;
 }

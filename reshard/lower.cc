@@ -254,6 +254,7 @@ std::vector<int> TargetDevices(const Reshard& reshard) {
 
 std::vector<int64_t> DevicesOf(const Reshard& reshard) {
   std::vector<int64_t> ids;
+  ids.reserve(reshard.mesh.size());
   for (int64_t position = 0; position < reshard.mesh.size(); ++position) {
     ids.push_back(reshard.mesh.DeviceAt(position));
   }

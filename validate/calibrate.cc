@@ -25,6 +25,7 @@ absl::StatusOr<Timing> TimeGather(const Mesh& mesh, AxisPart axis, int64_t size,
   Program program;
   program.devices.resize(mesh.size());
   std::vector<ValueId> inputs;
+  inputs.reserve(mesh.size());
   for (DeviceProgram& device : program.devices) {
     inputs.push_back(device.inputs.emplace_back(device.NewValue(tensor.dtype)));
   }

@@ -133,6 +133,7 @@ std::vector<absl::StatusOr<Findings>> CheckOps(absl::Span<const Op* const> ops,
              [&](int64_t i, bool) { parts[i] = CheckPart(*ops[i / kParts], i % kParts, options); });
 
   std::vector<absl::StatusOr<Findings>> findings;
+  findings.reserve(ops.size());
   for (size_t i = 0; i < ops.size(); ++i) {
     findings.push_back(Merged(*ops[i], absl::MakeSpan(parts).subspan(i * kParts, kParts)));
   }

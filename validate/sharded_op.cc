@@ -133,6 +133,7 @@ absl::Status ShardedOp::Check(const Reference& reference, Backend& backend, Rand
     const Port& port = outputs_[i];
     const Buffer& whole = *(reference.*port.side)[port.slot];
     std::vector<Buffer> shards;
+    shards.reserve(run.devices.size());
     for (DeviceResult& device : run.devices) shards.push_back(std::move(device.outputs[i]));
     Compare(port.name, whole, AsRun(port.tensor, whole), *mesh_, shards, tolerance, verdict);
   }

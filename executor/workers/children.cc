@@ -23,6 +23,7 @@ namespace {
 
 std::vector<std::string> EnvironmentOf(const Command& command) {
   std::vector<std::string> entries;
+  entries.reserve(command.environment.size());
   for (const auto& [name, value] : command.environment) {
     entries.push_back(absl::StrCat(name, "=", value));
   }

@@ -31,7 +31,7 @@ std::filesystem::path WorkerFolder(const BackendOptions& options) {
 }
 
 absl::StatusOr<std::string> FindWorker(const BackendOptions& options, const std::string& name) {
-  const std::string path = WorkerFolder(options) / ("spmd-worker-" + name);
+  std::string path = WorkerFolder(options) / ("spmd-worker-" + name);
   if (access(path.c_str(), X_OK) == 0) return path;
   return absl::UnavailableError(
       absl::StrCat(path, " is missing; install ",

@@ -19,7 +19,7 @@ Value Number(Value keep, const Loops& along, int kept) {
 // nonzero(): the result has a row for each element that is not 0, and a column for each dimension.
 class Nonzero : public Family {
  public:
-  explicit Nonzero(const std::vector<Expr>& /*arguments*/) {}
+  explicit Nonzero(std::vector<Expr>&&) {}
 
   absl::Status Bind(Signature& signature) const override {
     AddFactors(signature, signature.inputs[0], Group::kWhole);

@@ -86,7 +86,7 @@ class Indexing : public Family {
 // coordinates(): the last dimension of the index lists coordinates in the leading dimensions.
 class Coordinates : public Indexing {
  public:
-  explicit Coordinates(const std::vector<Expr>&) {}
+  explicit Coordinates(std::vector<Expr>&&) {}
 
   absl::Status Bind(Signature& signature) const override {
     Operand& index = signature.inputs[1];

@@ -64,6 +64,7 @@ class Concat : public Family {
   bool traces() const override { return true; }
   void TraceOutputs(const Signature& signature, Trace& trace) const override {
     std::vector<Part> parts;
+    parts.reserve(trace.inputs.size());
     for (size_t i = 0; i < trace.inputs.size(); ++i) {
       parts.push_back({trace.inputs[i], trace.input_loops[i][signature.ragged()]});
     }
@@ -175,6 +176,7 @@ class Stack : public Family {
   void TraceOutputs(const Signature& signature, Trace& trace) const override {
     const int unit = trace.formula.AddLoop(1);
     std::vector<Part> parts;
+    parts.reserve(trace.inputs.size());
     for (Value input : trace.inputs) parts.push_back({input, unit});
     trace.outputs[0] = Join(parts, signature.factor_count() - 1);
   }

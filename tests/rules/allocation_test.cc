@@ -30,7 +30,7 @@ int64_t AllocationsOf(const Query& query, Decision& decision) {
 
 TEST(Allocation, TheCounterCounts) {
   const int64_t before = allocations;
-  const std::string text(100, 'x');
+  [[maybe_unused]] const std::string text(100, 'x');
   EXPECT_EQ(allocations, before + 1);
 }
 

@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <map>
+#include <string>
 
 #include "device.h"
 
@@ -101,7 +102,7 @@ using namespace spmd::stand_in;
 cudaError_t cudaGetDeviceCount(int* count) {
   const char* gpus = std::getenv("SPMD_STAND_IN_GPUS");
   if (gpus == nullptr) return cudaErrorInsufficientDriver;
-  *count = std::atoi(gpus);
+  *count = std::stoi(gpus);
   return cudaSuccess;
 }
 
