@@ -1,14 +1,12 @@
 #include "spmd/frontend/commands.h"
 
-#include <cerrno>
-#include <cstring>
 #include <fstream>
 #include <memory>
 #include <optional>
-#include <sstream>
 
 #include "spmd/frontend/catalogue_report.h"
 #include "spmd/frontend/check_report.h"
+#include "spmd/frontend/files.h"
 #include "spmd/frontend/op_json.h"
 #include "spmd/frontend/op_report.h"
 #include "spmd/frontend/reshard_report.h"
@@ -28,22 +26,14 @@ namespace {
 
 using Answer = absl::StatusOr<Outcome>;
 
-absl::StatusOr<std::ifstream> Open(const std::string& path) {
-  std::ifstream file(path, std::ios::binary);
-  if (!file) return Invalid("", "cannot open ", path, ": ", strerror(errno));
-  return file;
-}
-
 // The ops that a command knows. The built-in ones are not read until one is asked for.
 class Catalogue {
  public:
   absl::Status Load(const std::vector<std::string>& paths) {
     for (const std::string& path : paths) {
-      SPMD_ASSIGN_OR_RETURN(std::ifstream file, Open(path));
-      std::ostringstream text;
-      text << file.rdbuf();
+      SPMD_ASSIGN_OR_RETURN(const std::string text, ReadFile(path));
       if (!extended_) extended_.emplace();
-      SPMD_RETURN_IF_ERROR(extended_->Load(text.str(), path));
+      SPMD_RETURN_IF_ERROR(extended_->Load(text, path));
     }
     return absl::OkStatus();
   }
@@ -100,7 +90,7 @@ void Serve(const CommandOptions& options, std::istream& in, Printer& printer,
     return answer({options, catalogue, json}, out);
   };
   if (options.words[0] == "-") return printer.PrintBatch(in, answer_json, foresee);
-  absl::StatusOr<std::ifstream> file = Open(options.words[0]);
+  absl::StatusOr<std::ifstream> file = OpenFile(options.words[0]);
   if (!file.ok()) return printer.PrintError(file.status());
   printer.PrintBatch(*file, answer_json, foresee);
 }

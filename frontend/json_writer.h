@@ -29,6 +29,18 @@ class JsonWriter {
     return *this;
   }
 
+  // Puts the next key or element on a line of its own, at the indent `depth`.
+  JsonWriter& Line(int depth) {
+    Separate();
+    after_value_ = false;
+    return LastLine(depth);
+  }
+  // The same for a closing bracket.
+  JsonWriter& LastLine(int depth) {
+    out_.append(1, '\n').append(2 * static_cast<size_t>(depth), ' ');
+    return *this;
+  }
+
   JsonWriter& Null() { return Literal("null"); }
   JsonWriter& Bool(bool value) { return Literal(value ? "true" : "false"); }
   JsonWriter& Integer(int64_t value) { return Digits(value); }
@@ -37,6 +49,11 @@ class JsonWriter {
     if (!std::isfinite(value)) return Null();
     const bool whole = std::abs(value) < 0x1p63 && value == std::trunc(value);
     return whole ? Integer(static_cast<int64_t>(value)) : Digits(value);
+  }
+  // The same, but infinities and NaN are the strings "inf", "-inf" and "nan".
+  JsonWriter& Float(double value) {
+    if (std::isfinite(value)) return Number(value);
+    return String(std::isnan(value) ? "nan" : value > 0 ? "inf" : "-inf");
   }
   JsonWriter& String(absl::string_view text) {
     Separate();

@@ -1,7 +1,5 @@
 #include "spmd/frontend/op_json.h"
 
-#include <cmath>
-
 #include "spmd/frontend/tensor_json.h"
 #include "spmd/text.h"
 
@@ -21,16 +19,10 @@ void WriteOperands(absl::string_view key, const Operands& tensors, const Mesh& m
   json.EndArray();
 }
 
-// JSON has no number for "inf", "-inf" and "nan".
-JsonWriter& WriteFloat(double value, JsonWriter& json) {
-  if (std::isfinite(value)) return json.Number(value);
-  return json.String(std::isnan(value) ? "nan" : value > 0 ? "inf" : "-inf");
-}
-
 JsonWriter& WriteValue(const AttrValue& value, JsonWriter& json) {
   if (const auto* flag = std::get_if<bool>(&value)) return json.Bool(*flag);
   if (const auto* integer = std::get_if<int64_t>(&value)) return json.Integer(*integer);
-  if (const auto* number = std::get_if<double>(&value)) return WriteFloat(*number, json);
+  if (const auto* number = std::get_if<double>(&value)) return json.Float(*number);
   if (const auto* text = std::get_if<std::string>(&value)) return json.String(*text);
   const auto* list = std::get_if<std::vector<int64_t>>(&value);
   return list == nullptr ? json.Null() : json.Integers(*list);
@@ -38,15 +30,7 @@ JsonWriter& WriteValue(const AttrValue& value, JsonWriter& json) {
 
 void WriteCall(const Query& query, bool with_defaults, JsonWriter& json) {
   json.Key("op").String(query.op->name()).Key("direction").String(Name(query.direction));
-  json.Key("attrs").BeginObject();
-  for (size_t i = 0; i < query.attrs.size(); ++i) {
-    const AttrSpec& spec = query.op->attrs()[i];
-    if (spec.type == AttrSpec::kUnused || (!with_defaults && query.attrs[i] == spec.fallback)) {
-      continue;
-    }
-    WriteValue(spec.ValueOf(query.attrs[i]), json.Key(spec.name()));
-  }
-  json.EndObject();
+  WriteAttrs(query, with_defaults, json.Key("attrs"));
 }
 
 void WriteValues(absl::string_view key, const Operands& tensors, const Values& values,
@@ -61,7 +45,7 @@ void WriteValues(absl::string_view key, const Operands& tensors, const Values& v
     json.BeginObject().Key("shape").Integers(tensors[slot]->shape);
     json.Key("dtype").String(Name(buffer.dtype())).Key("values").BeginArray();
     for (int64_t i = 0; i < buffer.size(); ++i) {
-      IsFloat(buffer.dtype()) ? WriteFloat(buffer.Get(i), json)
+      IsFloat(buffer.dtype()) ? json.Float(buffer.Get(i))
                               : json.Integer(buffer.GetInteger(i));
     }
     json.EndArray().EndObject();
@@ -70,6 +54,18 @@ void WriteValues(absl::string_view key, const Operands& tensors, const Values& v
 }
 
 }  // namespace
+
+void WriteAttrs(const Query& query, bool with_defaults, JsonWriter& json) {
+  json.BeginObject();
+  for (size_t i = 0; i < query.attrs.size(); ++i) {
+    const AttrSpec& spec = query.op->attrs()[i];
+    if (spec.type == AttrSpec::kUnused || (!with_defaults && query.attrs[i] == spec.fallback)) {
+      continue;
+    }
+    WriteValue(spec.ValueOf(query.attrs[i]), json.Key(spec.name()));
+  }
+  json.EndObject();
+}
 
 void WriteRequest(const OpRequest& request, JsonWriter& json) {
   const Query& query = request.query;

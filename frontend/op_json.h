@@ -7,6 +7,9 @@
 
 namespace spmd {
 
+// The inverse of ReadAttrs.
+void WriteAttrs(const Query& query, bool with_defaults, JsonWriter& json);
+
 // The inverse of ReadOpRequest.
 void WriteRequest(const OpRequest& request, JsonWriter& json);
 

@@ -43,17 +43,6 @@ absl::StatusOr<AttrValue> ReadAttrValue(Json json) {
   return json.Expected("a number, a string, true, false or a list of integers");
 }
 
-absl::StatusOr<Attrs> ReadAttrs(Json json, const Op& op) {
-  if (!json.is_null() && json.type() != Json::kObject) return json.Expected("an object");
-  NamedAttrs attrs;
-  attrs.reserve(json.size());
-  for (const Json member : json) {
-    SPMD_ASSIGN_OR_RETURN(AttrValue value, ReadAttrValue(member));
-    attrs.emplace_back(std::string(member.key()), std::move(value));
-  }
-  return op.Bind(attrs);
-}
-
 // A tensor for which the shape and dtype of `known` stand where they are left out.
 absl::StatusOr<TensorSpec> ReadTensorLike(Json json, const TensorSpec& known, const Mesh& mesh) {
   if (json.type() != Json::kObject) return ReadTensor(json, mesh);
@@ -172,6 +161,17 @@ absl::StatusOr<Decision> ClaimOfCall(Query& query) {
 }
 
 }  // namespace
+
+absl::StatusOr<Attrs> ReadAttrs(Json json, const Op& op) {
+  if (!json.is_null() && json.type() != Json::kObject) return json.Expected("an object");
+  NamedAttrs attrs;
+  attrs.reserve(json.size());
+  for (const Json member : json) {
+    SPMD_ASSIGN_OR_RETURN(AttrValue value, ReadAttrValue(member));
+    attrs.emplace_back(std::string(member.key()), std::move(value));
+  }
+  return op.Bind(attrs);
+}
 
 absl::StatusOr<OpRequest> ReadOpRequest(Json json, const Registry& registry) {
   SPMD_RETURN_IF_ERROR(json.CheckObject(

@@ -22,6 +22,9 @@ struct OpRequest {
   std::optional<Decision> claim;  // as ValidateClaim takes it
 };
 
+// An object of attributes, or null. Errors in binding them are placed at "attrs.NAME".
+absl::StatusOr<Attrs> ReadAttrs(Json json, const Op& op);
+
 absl::StatusOr<OpRequest> ReadOpRequest(Json json, const Registry& registry);
 
 // How the tensors after the word `to` are meant.

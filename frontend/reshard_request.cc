@@ -39,31 +39,6 @@ absl::StatusOr<CostModel> Preset(absl::string_view name, const Mesh& mesh) {
   return Invalid("", UnknownName("network", name, {"nvlink", "infiniband"}));
 }
 
-absl::StatusOr<CostModel> ReadNetwork(Json json, const Mesh& mesh) {
-  if (json.type() == Json::kString) return json.Place(Preset(*json.String(), mesh));
-  SPMD_RETURN_IF_ERROR(json.CheckObject({"node_size", "axes", "other"}));
-  CostModel model;
-  if (const Json size = json["node_size"]; !size.is_null()) {
-    SPMD_ASSIGN_OR_RETURN(const int64_t devices, size.Integer());
-    if (devices < 1) return size.Expected("a positive number of devices");
-    model = CostModel::Cluster(mesh, devices);
-  }
-  if (const Json axes = json["axes"]; !axes.is_null()) {
-    SPMD_RETURN_IF_ERROR(axes.CheckArray());
-    if (axes.size() != mesh.rank()) {
-      return axes.Error("has ", axes.size(), " links for the ", mesh.rank(), " axes of the mesh");
-    }
-    model.axes.clear();
-    for (const Json link : axes) {
-      SPMD_ASSIGN_OR_RETURN(model.axes.emplace_back(), ReadLink(link));
-    }
-  }
-  if (!json["other"].is_null()) {
-    SPMD_ASSIGN_OR_RETURN(model.other, ReadLink(json["other"]));
-  }
-  return model;
-}
-
 // The network that `json` gives, or if it is null the flag.
 absl::StatusOr<CostModel> NetworkOf(std::optional<Json> json, const ReshardFlags& flags,
                                     const Mesh& mesh) {
@@ -181,6 +156,31 @@ absl::StatusOr<ReshardRequest> ParseReshard(const std::vector<std::string>& word
   reshard.to = to->layout;
   SPMD_RETURN_IF_ERROR(ApplyFlags(flags, std::nullopt, std::nullopt, request));
   return request;
+}
+
+absl::StatusOr<CostModel> ReadNetwork(Json json, const Mesh& mesh) {
+  if (json.type() == Json::kString) return json.Place(Preset(*json.String(), mesh));
+  SPMD_RETURN_IF_ERROR(json.CheckObject({"node_size", "axes", "other"}));
+  CostModel model;
+  if (const Json size = json["node_size"]; !size.is_null()) {
+    SPMD_ASSIGN_OR_RETURN(const int64_t devices, size.Integer());
+    if (devices < 1) return size.Expected("a positive number of devices");
+    model = CostModel::Cluster(mesh, devices);
+  }
+  if (const Json axes = json["axes"]; !axes.is_null()) {
+    SPMD_RETURN_IF_ERROR(axes.CheckArray());
+    if (axes.size() != mesh.rank()) {
+      return axes.Error("has ", axes.size(), " links for the ", mesh.rank(), " axes of the mesh");
+    }
+    model.axes.clear();
+    for (const Json link : axes) {
+      SPMD_ASSIGN_OR_RETURN(model.axes.emplace_back(), ReadLink(link));
+    }
+  }
+  if (!json["other"].is_null()) {
+    SPMD_ASSIGN_OR_RETURN(model.other, ReadLink(json["other"]));
+  }
+  return model;
 }
 
 void WriteNetwork(const CostModel& model, JsonWriter& json) {

@@ -43,7 +43,8 @@ absl::StatusOr<ReshardRequest> ReadReshard(Json json, const ReshardFlags& flags 
 absl::StatusOr<ReshardRequest> ParseReshard(const std::vector<std::string>& words, const Mesh& mesh,
                                             const ReshardFlags& flags = {});
 
-// Writes the value of a request's "network".
+// The value of a request's "network".
+absl::StatusOr<CostModel> ReadNetwork(Json json, const Mesh& mesh);
 void WriteNetwork(const CostModel& model, JsonWriter& json);
 
 }  // namespace spmd

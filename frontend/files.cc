@@ -1,0 +1,72 @@
+#include "spmd/frontend/files.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstring>
+#include <filesystem>
+
+#include "spmd/error.h"
+
+namespace spmd {
+namespace {
+
+// Closes `file`, and gives 0 or the error's number.
+int WriteAndClose(int file, absl::string_view text, bool sync) {
+  if (file < 0) return errno;
+  int error = 0;
+  while (!text.empty() && error == 0) {
+    const ssize_t written = write(file, text.data(), text.size());
+    if (written >= 0) text.remove_prefix(written);
+    if (written < 0 && errno != EINTR) error = errno;
+  }
+  if (error == 0 && sync && fsync(file) != 0) error = errno;
+  return close(file) != 0 && error == 0 ? errno : error;
+}
+
+int Replace(const std::string& path, mode_t mode, absl::string_view text) {
+  std::error_code missing;
+  const std::string linked = std::filesystem::canonical(path, missing);
+  const std::string& target = missing ? path : linked;
+  const std::string draft = absl::StrCat(target, ".", gettid(), ".tmp");
+  const int file = open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+  int error = WriteAndClose(file, text, /*sync=*/true);
+  if (error == 0 && rename(draft.c_str(), target.c_str()) != 0) error = errno;
+  if (error != 0 && file >= 0) unlink(draft.c_str());
+  return error;
+}
+
+}  // namespace
+
+absl::StatusOr<std::ifstream> OpenFile(const std::string& path) {
+  std::ifstream file(path, std::ios::binary);
+  if (!file) return Invalid("", "cannot open ", path, ": ", strerror(errno));
+  return file;
+}
+
+absl::StatusOr<std::string> ReadFile(const std::string& path) {
+  SPMD_ASSIGN_OR_RETURN(std::ifstream file, OpenFile(path));
+  std::error_code not_regular;
+  const uintmax_t size = std::filesystem::file_size(path, not_regular);
+  bool fits = not_regular || size <= kMaxFileBytes;
+  std::string text;
+  for (char chunk[1 << 16]; file && fits; fits = text.size() <= kMaxFileBytes) {
+    text.append(chunk, file.read(chunk, sizeof(chunk)).gcount());
+  }
+  if (file.bad()) return Invalid("", "cannot read ", path, ": ", strerror(errno));
+  if (!fits) return Invalid("", path, " is larger than the limit of ", kMaxFileBytes >> 20, " MiB");
+  return text;
+}
+
+absl::Status WriteFile(const std::string& path, absl::string_view text) {
+  struct stat old = {};
+  const bool exists = stat(path.c_str(), &old) == 0;
+  const int error = exists && !S_ISREG(old.st_mode)
+                        ? WriteAndClose(open(path.c_str(), O_WRONLY | O_CLOEXEC), text, false)
+                        : Replace(path, exists ? old.st_mode & 0777 : 0666, text);
+  return error == 0 ? absl::OkStatus() : Invalid("", "cannot write ", path, ": ", strerror(error));
+}
+
+}  // namespace spmd
