@@ -19,6 +19,8 @@ class CommandLine {
     app_.require_subcommand(0, 1);
     app_.set_version_flag("--version", SPMD_VERSION);
 
+    AddPlan();
+
     CLI::App& infer = Add("infer", "Find the layouts that an op needs and produces", RunInfer);
     AddRequests(infer);
     AddCall(infer);
@@ -44,7 +46,7 @@ class CommandLine {
     calibrate.get_option("--backend")->description("mpi or cuda")->default_str("")->required();
 
     CLI::App& validate =
-        Add("validate", "Run a request sharded and on one device, and compare", RunValidate);
+        Add("validate", "Run a request or a saved plan, and compare with one device", RunValidate);
     AddRequests(validate);
     AddCall(validate);
     validate
@@ -54,10 +56,7 @@ class CommandLine {
         ->excludes("--backward", "--grad");
     AddPlanning(validate);
     AddBackend(validate);
-    validate.add_option("--seed", options_.validate.seed, "Chooses the random inputs");
-    validate.add_option("--draws", options_.validate.draws, "How many sets of inputs to try")
-        ->check(CLI::Range(1, 10000))
-        ->capture_default_str();
+    AddValidation(validate);
 
     CLI::App& selftest =
         Add("selftest", "Try a back end on every transition, dtype and op", RunSelftest);
@@ -103,6 +102,60 @@ class CommandLine {
     app.add_flag_callback(
         "--json", [this] { options_.format = Format::kJson; }, "Print one line of JSON per answer");
     return app;
+  }
+
+  void AddPlan() {
+    PlanFlags& flags = options_.plan;
+    CLI::App& plan = Add("plan", "Shard a whole model, from a few annotations", RunPlan);
+    plan.footer(
+        "With a model alone, it lists the tensors that a spec can name.\n"
+        "Example: spmd plan model.pt2 --spec spec.json --train --validate");
+    plan.add_option("model", options_.words, "A graph in JSON, or a torch.export archive")
+        ->required()
+        ->expected(1);
+    plan.add_option("--spec", flags.spec, "A JSON file with the mesh and the annotations");
+    plan.add_flag("--train", flags.train, "Add the gradients of the first output, and the update");
+    plan.add_flag("--strict", flags.strict, "Refuse ops with no rule, and conflicting annotations");
+    AddRules(plan);
+    plan.add_option("--save", flags.save, "Write the plan, which `spmd validate` runs");
+    plan.add_option("--report", flags.report, "Write a page of HTML about the plan");
+
+    plan.option_defaults()->group("Search");
+    plan.add_flag("--auto", flags.search, "Choose every layout that the spec leaves open");
+    plan.add_option("--time-limit", flags.time_limit, "Seconds after which the best so far will do")
+        ->check(CLI::NonNegativeNumber);
+    plan.add_option("--devices", flags.devices, "Also choose the mesh, for this many devices")
+        ->check(CLI::Range(int64_t{1}, kMaxDevices));
+    plan.add_option("--node-size", flags.node_size, "The devices that NVLink joins in each node")
+        ->check(CLI::Range(int64_t{1}, kMaxDevices));
+    plan.add_option("--save-spec", flags.save_spec, "Write a spec that gives the same plan");
+
+    plan.option_defaults()->group("Validation");
+    CLI::Option* validate =
+        plan.add_flag("--validate", flags.validate, "Run the plan, and compare with one device");
+    AddBackend(plan);
+    AddValidation(plan);
+    for (CLI::Option* option : plan.get_options()) {
+      if (option != validate && option->get_group() == "Validation") option->needs(validate);
+    }
+  }
+
+  void AddValidation(CLI::App& app) {
+    PlanFlags& flags = options_.plan;
+    app.add_option("--seed", options_.validate.seed, "Chooses the random inputs");
+    app.add_option("--draws", options_.validate.draws, "How many sets of inputs to try")
+        ->check(CLI::Range(1, 10000))
+        ->capture_default_str();
+    app.add_flag_callback(
+        "--whole", [&flags] { flags.check = CheckKind::kWhole; }, "Run a plan as it is");
+    app.add_flag_callback(
+           "--piecewise", [&flags] { flags.check = CheckKind::kPiecewise; },
+           "Run each distinct decision and reshard of a plan by itself")
+        ->excludes("--whole");
+    app.add_option("--inputs", flags.inputs, "A JSON file of values for a plan's tensors, by name")
+        ->excludes("--piecewise");
+    app.add_option("--outputs", flags.outputs, "Write the outputs of a plan's sharded run as JSON")
+        ->excludes("--piecewise");
   }
 
   void AddRuleCommands() {

@@ -9,6 +9,7 @@
 #include "spmd/frontend/files.h"
 #include "spmd/frontend/op_json.h"
 #include "spmd/frontend/op_report.h"
+#include "spmd/frontend/plan/command.h"
 #include "spmd/frontend/reshard_report.h"
 #include "spmd/frontend/tensor_json.h"
 #include "spmd/frontend/verdict_report.h"
@@ -191,6 +192,10 @@ void RunReshard(const CommandOptions& options, std::istream& in, Printer& printe
 void RunValidate(const CommandOptions& options, std::istream& in, Printer& printer) {
   WithBackend(options.backend, printer, [&](Backend& backend) {
     const auto answer = [&](const Request& request, std::string& out) -> Answer {
+      if (request.json && !(*request.json)["spmd_plan"].is_null()) {
+        return ValidateSavedPlan(*request.json, options, request.catalogue.registry(), backend,
+                                 out);
+      }
       if (request.IsAboutReshard()) {
         SPMD_ASSIGN_OR_RETURN(const ReshardRequest reshard, request.AsReshard());
         return ValidateReshardRequest(reshard, options, backend, out);
@@ -201,6 +206,19 @@ void RunValidate(const CommandOptions& options, std::istream& in, Printer& print
     if (backend.name() == "cpu") return Serve(options, in, printer, answer);
     Serve(options, in, printer, answer, [&](Json json) { backend.Expect(DevicesAskedFor(json)); });
   });
+}
+
+void RunPlan(const CommandOptions& options, std::istream&, Printer& printer) {
+  Catalogue catalogue;
+  if (absl::Status status = catalogue.Load(options.rule_files); !status.ok()) {
+    return printer.PrintError(status);
+  }
+  const auto print = [&](Backend* backend) {
+    printer.Print(
+        [&](std::string& out) { return AnswerPlan(options, catalogue.registry(), backend, out); });
+  };
+  if (!options.plan.validate) return print(nullptr);
+  WithBackend(options.backend, printer, [&](Backend& backend) { print(&backend); });
 }
 
 void RunCalibrate(const CommandOptions& options, std::istream&, Printer& printer) {

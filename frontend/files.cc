@@ -60,6 +60,23 @@ absl::StatusOr<std::string> ReadFile(const std::string& path) {
   return text;
 }
 
+absl::Status ReadJsonFile(const std::string& path, absl::FunctionRef<absl::Status(Json)> read) {
+  SPMD_ASSIGN_OR_RETURN(const std::string text, ReadFile(path));
+  if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
+    return Invalid("", path, " is UTF-16; save it as UTF-8");
+  }
+  JsonDocument document;
+  const absl::StatusOr<Json> json = document.Parse(text);
+  return InFile(path, json.ok() ? read(*json) : json.status());
+}
+
+absl::Status InFile(absl::string_view path, const absl::Status& status) {
+  if (status.ok()) return status;
+  absl::Status named(status.code(), absl::StrCat(path, ": ", status.message()));
+  status.ForEachPayload([&](auto type, const auto& payload) { named.SetPayload(type, payload); });
+  return named;
+}
+
 absl::Status WriteFile(const std::string& path, absl::string_view text) {
   struct stat old = {};
   const bool exists = stat(path.c_str(), &old) == 0;

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "absl/container/inlined_vector.h"
+#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 
@@ -77,8 +78,10 @@ std::string Json::Path() const {
     }
     return Indexed(path, index);
   }
-  const absl::string_view name = absent_.empty() ? key() : absent_;
-  return absl::StrCat(path, path.empty() ? "" : ".", name.substr(0, kLongestKey));
+  const absl::string_view name = (absent_.empty() ? key() : absent_).substr(0, kLongestKey);
+  const auto in_word = [](char c) { return absl::ascii_isalnum(c) || c == '_'; };
+  if (!std::ranges::all_of(name, in_word)) return absl::StrCat(path, "[\"", name, "\"]");
+  return absl::StrCat(path, path.empty() ? "" : ".", name);
 }
 
 absl::Status Json::Expected(absl::string_view what) const {

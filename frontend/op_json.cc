@@ -45,8 +45,7 @@ void WriteValues(absl::string_view key, const Operands& tensors, const Values& v
     json.BeginObject().Key("shape").Integers(tensors[slot]->shape);
     json.Key("dtype").String(Name(buffer.dtype())).Key("values").BeginArray();
     for (int64_t i = 0; i < buffer.size(); ++i) {
-      IsFloat(buffer.dtype()) ? json.Float(buffer.Get(i))
-                              : json.Integer(buffer.GetInteger(i));
+      IsFloat(buffer.dtype()) ? json.Float(buffer.Get(i)) : json.Integer(buffer.GetInteger(i));
     }
     json.EndArray().EndObject();
   }

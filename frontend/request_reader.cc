@@ -2,7 +2,10 @@
 
 #include <algorithm>
 
+#include "absl/strings/match.h"
 #include "absl/strings/string_view.h"
+
+#include "spmd/frontend/files.h"
 
 namespace spmd {
 namespace {
@@ -19,11 +22,18 @@ std::string RequestReader::Arrived() {
   return buffer_.substr(start_);
 }
 
+// A saved plan says what it is in its first key.
+size_t RequestReader::Limit() const {
+  constexpr size_t kStart = 256;
+  const bool is_plan = absl::StrContains(buffer_.substr(start_, kStart), "\"spmd_plan\"");
+  return is_plan ? kMaxFileBytes : kMaxRequestBytes;
+}
+
 bool RequestReader::Fill(size_t offset) {
   constexpr size_t kChunk = size_t{1} << 13;
   buffer_.erase(0, start_);
   start_ = 0;
-  too_long_ |= offset >= kMaxRequestBytes;
+  too_long_ |= offset >= kMaxRequestBytes && offset >= Limit();
   while (offset >= buffer_.size()) {
     if (too_long_ || in_.peek() == std::istream::traits_type::eof()) return false;
     char chunk[kChunk];
@@ -152,7 +162,7 @@ absl::Status RequestReader::Finish() {
   if (in_.bad()) return Invalid("", "the input cannot be read");
   if (too_long_) {
     return Invalid("", "the request at line ", position_.line, " is longer than the limit of ",
-                   kMaxRequestBytes >> 20, " MiB; the rest of the input is not read");
+                   Limit() >> 20, " MiB; the rest of the input is not read");
   }
   if (At(0) != kEnd) return Invalid("", "the input is UTF-16; save it as UTF-8");
   if (in_array_) return Invalid("", "the input ends before the ] that closes its list of requests");

@@ -43,6 +43,7 @@ class RequestReader {
                ? static_cast<unsigned char>(buffer_[start_ + offset])
                : kEnd;
   }
+  size_t Limit() const;
   bool Fill(size_t offset);
   void Consume(size_t length);
 

@@ -10,6 +10,8 @@
 namespace spmd {
 namespace {
 
+constexpr char kMoreDimensions[] = "...";
+
 absl::StatusOr<int> ReadAxis(Json json, const Mesh& mesh) {
   if (json.type() == Json::kString) return json.Place(mesh.FindAxis(*json.String()));
   const absl::StatusOr<int64_t> axis = json.Integer();
@@ -91,32 +93,14 @@ absl::Status ReadDimsMapping(Json json, const Mesh& mesh, TensorSpec& tensor) {
   return absl::OkStatus();
 }
 
-absl::Status ReadPartial(Json json, const Mesh& mesh, Layout& layout) {
-  Reduce reduce = Reduce::kSum;
-  if (const Json name = json["reduce"]; !name.is_null()) {
-    SPMD_ASSIGN_OR_RETURN(const absl::string_view text, name.String());
-    SPMD_ASSIGN_OR_RETURN(reduce, name.Place(ParseReduce(text)));
-  }
-  const Json partial = json["partial"];
-  if (partial.is_null()) return absl::OkStatus();
-  if (partial.type() != Json::kArray) return partial.Expected("a list of mesh axes");
-  for (const Json axis : partial) {
-    SPMD_ASSIGN_OR_RETURN(const AxisPart part, ReadAxisPart(axis, mesh));
-    layout.AddPartial(part, reduce);
-  }
-  return absl::OkStatus();
+void WriteAxisPart(AxisPart part, const Mesh& mesh, JsonWriter& json, bool by_name = false) {
+  const bool whole = mesh.IsWholeAxis(part);
+  if (!whole) json.BeginObject().Key("axis");
+  by_name && !mesh.names().empty() ? json.String(mesh.names()[part.axis]) : json.Integer(part.axis);
+  if (!whole) json.Key("pre").Integer(part.pre).Key("size").Integer(part.size).EndObject();
 }
 
-void WriteAxisPart(AxisPart part, const Mesh& mesh, JsonWriter& json) {
-  if (mesh.IsWholeAxis(part)) {
-    json.Integer(part.axis);
-    return;
-  }
-  json.BeginObject().Key("axis").Integer(part.axis);
-  json.Key("pre").Integer(part.pre).Key("size").Integer(part.size).EndObject();
-}
-
-void WriteCuts(Cuts cuts, const Mesh& mesh, JsonWriter& json) {
+void WriteCuts(Cuts cuts, const Mesh& mesh, JsonWriter& json, bool by_name = false) {
   json.BeginArray();
   if (!cuts.empty() && cuts[0].kind == Cut::kSegment) {
     json.BeginObject().Key("blocks").BeginArray();
@@ -127,7 +111,7 @@ void WriteCuts(Cuts cuts, const Mesh& mesh, JsonWriter& json) {
   }
   for (const Cut& cut : cuts) {
     if (cut.is_axis()) {
-      WriteAxisPart(cut.part(), mesh, json);
+      WriteAxisPart(cut.part(), mesh, json, by_name);
     } else {
       json.BeginObject().Key("blocks").Integer(cut.size).EndObject();
     }
@@ -186,6 +170,37 @@ absl::Status ReadLayout(Json json, const Mesh& mesh, TensorSpec& tensor) {
   return json.Place(Normalize(mesh, tensor));
 }
 
+absl::StatusOr<std::optional<int>> ReadOpenCuts(Json json, const Mesh& mesh, Layout& layout) {
+  if (json.is_null()) return std::nullopt;
+  SPMD_RETURN_IF_ERROR(json.CheckArray());
+  int dim = 0;
+  for (const Json entry : json) {
+    if (entry.type() == Json::kString && *entry.String() == kMoreDimensions) {
+      if (dim + 1 == json.size()) return std::nullopt;
+      return entry.Error("\"...\" can only come last");
+    }
+    if (dim == kMaxRank) return json.Error("has more than the limit of ", kMaxRank, " dimensions");
+    SPMD_RETURN_IF_ERROR(ReadCuts(entry, mesh, dim++, layout));
+  }
+  return dim;
+}
+
+absl::Status ReadPartial(Json json, const Mesh& mesh, Layout& layout) {
+  Reduce reduce = Reduce::kSum;
+  if (const Json name = json["reduce"]; !name.is_null()) {
+    SPMD_ASSIGN_OR_RETURN(const absl::string_view text, name.String());
+    SPMD_ASSIGN_OR_RETURN(reduce, name.Place(ParseReduce(text)));
+  }
+  const Json partial = json["partial"];
+  if (partial.is_null()) return absl::OkStatus();
+  if (partial.type() != Json::kArray) return partial.Expected("a list of mesh axes");
+  for (const Json axis : partial) {
+    SPMD_ASSIGN_OR_RETURN(const AxisPart part, ReadAxisPart(axis, mesh));
+    layout.AddPartial(part, reduce);
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<AxisPart> ReadAxisPart(Json json, const Mesh& mesh) {
   const bool whole = json.type() != Json::kObject;
   SPMD_ASSIGN_OR_RETURN(const int axis, ReadAxis(whole ? json : json["axis"], mesh));
@@ -213,16 +228,40 @@ void WriteAxisParts(const AxisParts& parts, const Mesh& mesh, JsonWriter& json) 
 }
 
 void WriteTensor(const TensorSpec& tensor, const Mesh& mesh, JsonWriter& json) {
-  json.BeginObject().Key("shape").Integers(tensor.shape).Key("dtype").String(Name(tensor.dtype));
+  WriteTypeMembers(tensor, json.BeginObject());
   WriteLayoutMembers(tensor.layout, tensor.rank(), mesh, json);
   json.EndObject();
+}
+
+void WriteTypeMembers(const TensorSpec& tensor, JsonWriter& json) {
+  json.Key("shape").Integers(tensor.shape).Key("dtype").String(Name(tensor.dtype));
 }
 
 void WriteLayoutMembers(const Layout& layout, int rank, const Mesh& mesh, JsonWriter& json) {
   json.Key("dims_mapping").BeginArray();
   for (int dim = 0; dim < rank; ++dim) WriteCuts(layout.cuts(dim), mesh, json);
-  json.EndArray().Key("partial");
-  WriteAxisParts(layout.partial(), mesh, json);
+  WritePartial(layout, mesh, json.EndArray());
+}
+
+void WriteOpenCuts(const Layout& layout, std::optional<int> rank, const Mesh& mesh,
+                   JsonWriter& json) {
+  json.BeginArray();
+  for (int dim = 0; dim < rank.value_or(layout.cut_rank()); ++dim) {
+    const Cuts cuts = layout.cuts(dim);
+    if (cuts.empty()) {
+      json.Null();
+    } else if (cuts.size() == 1 && cuts[0].is_axis()) {
+      WriteAxisPart(cuts[0].part(), mesh, json, /*by_name=*/true);
+    } else {
+      WriteCuts(cuts, mesh, json, /*by_name=*/true);
+    }
+  }
+  if (!rank) json.String(kMoreDimensions);
+  json.EndArray();
+}
+
+void WritePartial(const Layout& layout, const Mesh& mesh, JsonWriter& json) {
+  WriteAxisParts(layout.partial(), mesh, json.Key("partial"));
   if (layout.is_partial()) json.Key("reduce").String(Name(layout.reduce()));
 }
 

@@ -39,30 +39,38 @@ void AppendTimes(const std::vector<CollectiveTime>& times, std::string& out) {
   AppendTable(rows, out);
 }
 
-void WriteVerdict(const Verdict& verdict, JsonWriter& json) {
-  json.BeginObject().Key("ok").Bool(verdict.ok()).Key("backend").String(verdict.backend);
+void WriteFindings(const Verdict& verdict, JsonWriter& json) {
+  json.Key("ok").Bool(verdict.ok()).Key("backend").String(verdict.backend);
   json.Key("max_error").Number(verdict.max_error).Key("devices").Integer(verdict.devices);
-  json.Key("draws").Integer(verdict.draws).Key("shrunk").Bool(WasShrunk(verdict));
   if (verdict.shared_gpu) json.Key("shared_gpu").Bool(true);
-  if (!verdict.collectives.empty()) WriteTimes(verdict.collectives, json.Key("collectives"));
-  if (!verdict.resized.empty()) {
-    json.Key("shapes").BeginObject();
-    for (const Verdict::Resize& resize : verdict.resized) json.Key(resize.name).Integers(resize.to);
-    json.EndObject();
-  }
   if (!verdict.ok()) json.Key("reason").String(verdict.failure);
   if (const std::optional<Mismatch>& at = verdict.mismatch) {
     json.Key("mismatch").BeginObject().Key("output").String(at->output);
     json.Key("device").Integer(at->device).Key("element").Integers(at->element);
     json.Key("got").Number(at->got).Key("expected").Number(at->expected).EndObject();
   }
+}
+
+void WriteVerdict(const Verdict& verdict, JsonWriter& json) {
+  WriteFindings(verdict, json.BeginObject());
+  json.Key("draws").Integer(verdict.draws).Key("shrunk").Bool(WasShrunk(verdict));
+  if (!verdict.collectives.empty()) WriteTimes(verdict.collectives, json.Key("collectives"));
+  if (!verdict.resized.empty()) {
+    json.Key("shapes").BeginObject();
+    for (const Verdict::Resize& resize : verdict.resized) json.Key(resize.name).Integers(resize.to);
+    json.EndObject();
+  }
   json.EndObject();
 }
 
+std::string DevicesText(const Verdict& verdict) {
+  return absl::StrFormat("%d %s device%s%s", verdict.devices, verdict.backend,
+                         verdict.devices == 1 ? "" : "s",
+                         verdict.shared_gpu ? " (sharing GPUs)" : "");
+}
+
 void AppendText(const Verdict& verdict, std::string& out) {
-  const std::string where =
-      absl::StrFormat("%d %s device%s%s", verdict.devices, verdict.backend,
-                      verdict.devices == 1 ? "" : "s", verdict.shared_gpu ? " (sharing GPUs)" : "");
+  const std::string where = DevicesText(verdict);
   if (verdict.ok()) {
     absl::StrAppendFormat(&out, "ok: the run on %s matches one device (%d draws, max error %.2g)\n",
                           where, verdict.draws, verdict.max_error);
@@ -90,6 +98,32 @@ Outcome AppendVerdict(const Verdict& verdict, Format format, std::string& out) {
     AppendText(verdict, out);
   }
   return verdict.ok() ? Outcome::kOk : Outcome::kMismatch;
+}
+
+void WriteVerdictMembers(const GraphVerdict& verdict, JsonWriter& json) {
+  WriteFindings(verdict, json);
+  json.Key("check").String(Name(verdict.kind)).Key("unchecked").Strings(verdict.unchecked);
+  json.Key("decisions").Integer(verdict.decisions).Key("reshards").Integer(verdict.reshards);
+}
+
+void AppendVerdictText(const GraphVerdict& verdict, std::string& out) {
+  if (!verdict.ok()) {
+    absl::StrAppend(&out, "MISMATCH in the ", Name(verdict.kind), " check: ", verdict.failure,
+                    "\n");
+  } else if (verdict.kind == CheckKind::kWhole) {
+    absl::StrAppendFormat(&out,
+                          "ok: run whole on %s, the plan matches one device (max error %.2g)\n",
+                          DevicesText(verdict), verdict.max_error);
+  } else {
+    absl::StrAppendFormat(
+        &out,
+        "ok: checked piece by piece on %s, at shrunken sizes: %d distinct decisions "
+        "and %d distinct reshards match one device (max error %.2g)\n",
+        verdict.backend, verdict.decisions, verdict.reshards, verdict.max_error);
+  }
+  for (const std::string& piece : verdict.unchecked) {
+    absl::StrAppend(&out, "  not checked: ", piece, "\n");
+  }
 }
 
 }  // namespace spmd

@@ -18,6 +18,9 @@ inline constexpr int kGraphVersion = 1;
 // Values for a model's named sizes.
 using NamedSizes = std::map<std::string, int64_t>;
 
+// Fails unless `json` is an object whose member `key` is `version`. `what` names such files.
+absl::Status CheckVersion(Json json, absl::string_view key, int version, absl::string_view what);
+
 // `sizes` take the place of the graph's own.
 absl::StatusOr<Graph> ReadGraph(Json json, const NamedSizes& sizes = {},
                                 const Registry& registry = Registry::Builtin());

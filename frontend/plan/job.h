@@ -13,9 +13,12 @@
 
 namespace spmd {
 
-// Reads a native graph or a torch.export archive.
-absl::StatusOr<Graph> LoadModel(const std::string& path, const NamedSizes& sizes = {},
+// Reads a native graph or a torch.export archive. Errors name the file.
+absl::StatusOr<Graph> LoadModel(const std::string& path, const ModelSizes& sizes = {},
                                 const Registry& registry = Registry::Builtin());
+
+// Reads a spec file. Errors name the file.
+absl::StatusOr<SpecFile> LoadSpec(const std::string& path, const Cluster& cluster = {});
 
 struct PlanResult {
   GraphPlan plan;

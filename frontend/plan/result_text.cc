@@ -1,0 +1,201 @@
+#include "spmd/frontend/plan/result_text.h"
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+#include <set>
+#include <utility>
+
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+
+#include "spmd/frontend/plan/notes.h"
+#include "spmd/frontend/text_report.h"
+#include "spmd/text.h"
+
+namespace spmd {
+namespace {
+
+using Rows = std::vector<std::vector<std::string>>;
+
+// Enough for the usual schemes on a transformer, and few enough for two screens.
+constexpr size_t kMostGroups = 24;
+constexpr size_t kMostNames = 60;
+constexpr size_t kMostMeshes = 8;
+
+std::string Counted(int64_t count, absl::string_view thing) {
+  return absl::StrCat(count, " ", thing, count == 1 ? "" : "s");
+}
+
+// "a, b and 3 more".
+std::string FirstOf(absl::Span<const std::string> names, size_t most) {
+  const std::string first = absl::StrJoin(names.subspan(0, most), ", ");
+  return names.size() <= most ? first : absl::StrCat(first, " and ", names.size() - most, " more");
+}
+
+void AppendTraffic(const GraphPlan& plan, const Summary& summary, std::string& out) {
+  Rows rows = {{"over", "forward", "backward", "update", "total"}};
+  for (const AxisTraffic& traffic : TrafficOf(plan, summary)) {
+    std::vector<std::string>& row = rows.emplace_back(1, ToText(traffic.axes, plan.spec.mesh));
+    for (double bytes : traffic.bytes) row.push_back(bytes == 0 ? "-" : BytesText(bytes));
+    row.push_back(BytesText(std::reduce(traffic.bytes.begin(), traffic.bytes.end())));
+  }
+  out += "\nTraffic to the busiest device\n";
+  AppendTable(rows, out);
+}
+
+void AppendGroup(const PlanResult& result, const CollectiveGroup& group, const std::string& reason,
+                 std::string& out) {
+  const PlanSpec& spec = result.plan.spec;
+  const PlannedCollective& first = result.summary.collectives[group.first];
+  absl::StrAppendFormat(&out, "%6d x %-26s %10s  %s\n%9s%s", group.count,
+                        absl::StrCat(Name(first.kind), " over ", ToText(first.axes, spec.mesh)),
+                        BytesText(group.bytes), FirstOf(group.subjects, 1), "", reason);
+  std::vector<std::string> patterns;
+  for (int32_t cause : group.causes) patterns.push_back('"' + spec.shard[cause].pattern + '"');
+  absl::StrAppend(&out, patterns.empty() ? "" : "; caused by ", FirstOf(patterns, 2), "\n");
+}
+
+void AppendCollectives(const PlanResult& result, std::string& out) {
+  const auto& [plan, summary, bound, trials] = result;
+  const std::vector<CollectiveNote> notes = NotesOf(plan, summary);
+  std::vector<CollectiveGroup> groups = GroupCollectives(plan, summary, notes, /*coarse=*/true);
+  std::ranges::stable_sort(groups, std::greater(), &CollectiveGroup::bytes);
+  CollectiveGroup rest = {};
+  for (; groups.size() > kMostGroups; groups.pop_back()) {
+    rest.count += groups.back().count;
+    rest.bytes += groups.back().bytes;
+  }
+  std::ranges::sort(groups, {}, &CollectiveGroup::first);
+  for (Phase phase : kPhases) {
+    std::string lines;
+    for (const CollectiveGroup& group : groups) {
+      if (plan.actions[summary.collectives[group.first].action].phase != phase) continue;
+      AppendGroup(result, group, notes[group.first].reason, lines);
+    }
+    if (!lines.empty()) absl::StrAppend(&out, "\nCollectives, ", Name(phase), "\n", lines);
+  }
+  if (rest.count == 0) return;
+  absl::StrAppend(&out, "\nLeft out: ", Counted(rest.count, "smaller collective"), " of ",
+                  BytesText(rest.bytes), " together; --report and --json show all\n");
+}
+
+void AppendRewrites(const GraphPlan& plan, Rewrite::Kind kind, std::string& out) {
+  int64_t count = 0;
+  std::set<std::string> seen;
+  std::vector<std::string> names;
+  for (const Rewrite& rewrite : plan.rewrites) {
+    if (rewrite.kind != kind) continue;
+    ++count;
+    const std::string name = Folded(NameOf(plan.graph, rewrite.tensor));
+    if (!name.starts_with('%') && seen.insert(name).second) names.push_back(name);
+  }
+  if (count == 0) return;
+  absl::StrAppend(&out, "Rewrite      ", count, " x ",
+                  kind == Rewrite::kReduceScatter ? "all_reduce and slice became reduce_scatter"
+                                                  : "bias moved before the collective",
+                  names.empty() ? "" : ": ", FirstOf(names, 2), "\n");
+}
+
+void AppendTotals(const PlanResult& result, std::string& out) {
+  const auto& [plan, summary, bound, trials] = result;
+  out += '\n';
+  AppendRewrites(plan, Rewrite::kReduceScatter, out);
+  AppendRewrites(plan, Rewrite::kLinearPromotion, out);
+  if (!summary.fallbacks.empty()) {
+    absl::StrAppend(&out, "Fallbacks    with no rule, these run replicated: ",
+                    FirstOf(summary.fallbacks, 8), "\n");
+  }
+  int64_t calls = 0;
+  for (const PlannedCollective& collective : summary.collectives) calls += collective.trips;
+  absl::StrAppend(&out, "Traffic      ", BytesText(summary.bytes), " in ",
+                  Counted(calls, "collective"), "\nPeak memory  ", ToText(summary.peak), "\n");
+  absl::StrAppend(&out, "Step time    ", SecondsText(summary.seconds),
+                  " (an estimate): ", SecondsText(summary.compute_seconds), " of compute, ",
+                  SecondsText(summary.communication_seconds), " of communication",
+                  plan.spec.overlap ? ", partly at once\n" : "\n");
+  if (bound) {
+    absl::StrAppend(&out, "Search       no plan among those searched is estimated below ",
+                    SecondsText(*bound), "\n");
+  }
+}
+
+void AppendTrials(const std::vector<MeshTrial>& trials, std::string& out) {
+  Rows rows = {{"mesh", "estimated step", "peak memory"}};
+  for (const MeshTrial& trial : absl::MakeSpan(trials).subspan(0, kMostMeshes)) {
+    rows.push_back({ToText(trial.mesh), SecondsText(trial.seconds), BytesText(trial.peak_bytes)});
+  }
+  out += "\nMeshes that fit, the fastest first\n";
+  AppendTable(rows, out);
+}
+
+// A row for each pattern and type among the tensors of `role`, with the number that it stands for.
+// `text` gives a tensor's type.
+template <typename Text>
+void AppendNames(const Graph& graph, Role role, absl::string_view title, Text text,
+                 std::string& out) {
+  Rows rows;
+  std::vector<int64_t> counts;
+  std::map<std::pair<std::string, std::string>, size_t> places;
+  ForEachName(graph, [&](const std::string& name, TensorId tensor) {
+    if (graph.tensors[tensor].role != role) return;
+    const auto [entry, added] = places.try_emplace({Folded(name), text(tensor)}, rows.size());
+    if (added) rows.push_back({name, entry->first.second, ""});
+    counts.resize(rows.size());
+    if (++counts[entry->second] == 1) return;
+    rows[entry->second] = {entry->first.first, entry->first.second,
+                           absl::StrCat("x ", counts[entry->second])};
+  });
+  if (rows.empty()) return;
+  if (rows.size() > kMostNames) {
+    rows[kMostNames] = {absl::StrCat("and ", rows.size() - kMostNames, " more; --json lists all")};
+    rows.resize(kMostNames + 1);
+  }
+  absl::StrAppend(&out, "\n", title, "\n");
+  AppendTable(rows, out);
+}
+
+// What a search chose, which the spec does not say.
+void AppendChoices(const GraphPlan& plan, std::string& out) {
+  const auto text = [&](TensorId tensor) {
+    const VersionId home = plan.homes[tensor];
+    return home == kNone ? "unused" : ToText(plan.tensor(home), plan.spec.mesh);
+  };
+  AppendNames(plan.graph, Role::kInput, "Inputs", text, out);
+  AppendNames(plan.graph, Role::kParameter, "Parameters", text, out);
+}
+
+}  // namespace
+
+void AppendPlanText(const PlanResult& result, std::string& out) {
+  const GraphPlan& plan = result.plan;
+  const bool trains = std::ranges::count(plan.graph.nodes, Phase::kBackward, &GraphNode::phase) > 0;
+  absl::StrAppend(&out, trains ? "A training step of " : "A forward pass of ",
+                  Counted(std::ssize(plan.graph.nodes), "op"), " on the mesh ",
+                  ToText(plan.spec.mesh), "\n");
+  if (!result.trials.empty()) AppendTrials(result.trials, out);
+  if (result.lower_bound_seconds) AppendChoices(plan, out);
+  if (!result.summary.collectives.empty()) AppendTraffic(plan, result.summary, out);
+  AppendCollectives(result, out);
+  AppendTotals(result, out);
+}
+
+void AppendModelText(const Graph& model, std::string& out) {
+  double bytes = 0;
+  double elements = 0;
+  for (TensorId tensor = 0; tensor < model.tensors.size(); ++tensor) {
+    if (model.tensors[tensor].role != Role::kParameter) continue;
+    const TensorSpec& type = model.type(tensor);
+    elements += static_cast<double>(Elements(type.shape));
+    bytes += static_cast<double>(Elements(type.shape) * ItemBytes(type.dtype));
+  }
+  absl::StrAppendFormat(&out, "A model of %s, whose parameters have %.0f elements (%s)\n",
+                        Counted(std::ssize(model.nodes), "op"), elements, BytesText(bytes));
+  const auto text = [&](TensorId tensor) { return ToText(model.type(tensor), Mesh()); };
+  AppendNames(model, Role::kInput, "Inputs", text, out);
+  AppendNames(model, Role::kParameter, "Parameters", text, out);
+  AppendNames(model, Role::kBuffer, "Buffers", text, out);
+  AppendNames(model, Role::kActivation, "Activations with names", text, out);
+}
+
+}  // namespace spmd
