@@ -31,18 +31,15 @@ Workload WorkloadOf(const Query& query, const Operands& results) {
   const std::vector<Value> values = grad ? Differentiate(trace, output_grads) : trace.outputs;
 
   std::vector<bool> needed(nodes.size());
-  workload.view = true;
+  workload.moves = signature.inputs.size() == 1;
   for (size_t slot = 0; slot < std::min(results.size(), values.size()); ++slot) {
-    if (!results[slot] || !values[slot]) continue;
-    needed[values[slot].id] = true;
-    const Operand& output = signature.outputs[0];
-    workload.view &= signature.inputs.size() == 1 && output.dtype == signature.inputs[0].dtype;
+    if (results[slot] && values[slot]) needed[values[slot].id] = true;
   }
   for (size_t id = nodes.size(); id-- > 0;) {
     if (!needed[id]) continue;
     const Node& node = nodes[id];
     for (int arg : node.args) needed[arg] = true;
-    workload.view &= OnlyRenames(node);
+    workload.moves &= OnlyRenames(node);
     if (id < first_own || node.kind != Node::kCompute || node.primitive != Primitive::kContract)
       continue;
     double products = 2;
@@ -55,6 +52,7 @@ Workload WorkloadOf(const Query& query, const Operands& results) {
     workload.reads[slot] =
         slot < trace.arguments.size() && trace.arguments[slot] && needed[trace.arguments[slot].id];
   }
+  workload.view = workload.moves && signature.outputs[0].dtype == signature.inputs[0].dtype;
   workload.half = WorkingType(signature.dtype()) != signature.dtype();
   return workload;
 }

@@ -10,7 +10,9 @@ namespace spmd {
 struct Workload {
   double flops = 0;   // in its products, on whole tensors
   bool half = false;  // they are of 16-bit floats
-  bool view = false;  // its results are its input's elements, which need not be copied
+  bool moves =
+      false;  // its result is its one input's elements, perhaps repeated or in another dtype
+  bool view = false;  // and they need not be copied
   // By input. In kGrad, these must be kept from the forward pass.
   absl::InlinedVector<bool, 4> reads;
 };

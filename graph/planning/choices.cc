@@ -58,14 +58,6 @@ void Choices::Ask(const Call& call, const Ids& inputs) {
   Lay(context_.layouts, inputs, query_.inputs);
 }
 
-Ids Choices::IdsOf(const Operands& tensors, size_t count) {
-  Ids ids(count, kNone);
-  for (size_t slot = 0; slot < std::min(count, tensors.size()); ++slot) {
-    if (tensors[slot]) ids[slot] = context_.layouts.Id(tensors[slot]->layout);
-  }
-  return ids;
-}
-
 Price Choices::PriceOfDecision(int32_t call) {
   Price price{context_.workloads.Seconds(call, decision_, context_.spec.device)};
   if (!decision_.cooperative) return price;
@@ -79,8 +71,8 @@ Price Choices::PriceOfDecision(int32_t call) {
 ChoiceId Choices::FromDecision(int32_t task, const Ids& asked) {
   const int32_t index = sites_.tasks[task].call;
   const Call& call = context_.graph.calls[index];
-  const Ids inputs = IdsOf(decision_.inputs, call.query.inputs.size());
-  const Ids outputs = IdsOf(decision_.outputs, call.results.size());
+  const Ids inputs = context_.layouts.IdsOf(decision_.inputs, call.query.inputs.size());
+  const Ids outputs = context_.layouts.IdsOf(decision_.outputs, call.results.size());
   if (query_.direction != Direction::kForward || inputs != asked) {
     absl::StatusOr<Ruling> ruling = Rule(call, context_.layouts, inputs, outputs);
     if (!ruling.ok() || !Lie(ruling->decision.inputs, context_.layouts, inputs) ||

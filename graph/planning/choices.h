@@ -58,7 +58,6 @@ class Choices {
 
  private:
   void Ask(const Call& call, const Ids& inputs);
-  Ids IdsOf(const Operands& tensors, size_t count);
   ChoiceId FromDecision(int32_t task, const Ids& asked);
   Price PriceOfDecision(int32_t call);
   ChoiceId WithGradient(int32_t task, Ports ports, Price forward, const AxisParts& pending);

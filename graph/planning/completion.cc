@@ -12,21 +12,22 @@ namespace {
 
 class Completer {
  public:
-  explicit Completer(Menus& menus)
+  Completer(Menus& menus, Breadth breadth)
       : menus_(menus),
         sites_(menus.sites),
-        proposals_(menus),
+        proposals_(menus, breadth),
         wished_(sites_.wires.size(), {kEmpty, kEmpty, kEmpty}) {
     while (end_ < sites_.sites.size() && sites_.task(end_).kind != Task::kFork) ++end_;
   }
 
-  absl::Status Run() && {
+  void Run() && {
     // A forward sweep has more to do only after a backward one has, or around a loop.
     const bool loops = sites_.region_trips.size() > 1;
     Forward(kFollowCuts, &Menus::Offer::cuts);
     while ((Backward(kRefine, &Menus::Offer::cuts) || loops) &&
            Forward(kFollowCuts, &Menus::Offer::cuts)) {
     }
+    Backward(kReshardEarlier, &Menus::Offer::cuts);
     while (Forward(kPassPartials, &Menus::Offer::values) && loops) {
     }
     Backward(kPassGradients, &Menus::Offer::grads);
@@ -34,18 +35,17 @@ class Completer {
       const WireId wire = sites_.sites[site].inputs[0];
       Grow(kShare, site, {menus_.From(wire).values, wished_[wire].values, wished_[wire].grads});
     }
-    return CheckWritten();
   }
 
  private:
-  enum Growth { kFollowCuts, kRefine, kPassPartials, kPassGradients, kShare };
+  enum Growth { kFollowCuts, kRefine, kReshardEarlier, kPassPartials, kPassGradients, kShare };
   using Part = ListId Menus::Offer::*;
 
   // Returns whether the menu has changed.
   bool Grow(Growth growth, int32_t site, Ids lists) {
     static constexpr decltype(&Proposals::Share) kProposers[] = {
-        &Proposals::FollowCuts, &Proposals::Refine, &Proposals::PassPartials,
-        &Proposals::PassGradients, &Proposals::Share};
+        &Proposals::FollowCuts,   &Proposals::Refine,        &Proposals::ReshardEarlier,
+        &Proposals::PassPartials, &Proposals::PassGradients, &Proposals::Share};
     const int32_t task = sites_.sites[site].task;
     ListId& menu = menus_.of_site[site];
     lists.insert(lists.end(), {growth, task, menu});
@@ -94,20 +94,6 @@ class Completer {
     }
   }
 
-  absl::Status CheckWritten() {
-    for (int32_t site = 0; site < end_; ++site) {
-      const Task& task = sites_.task(site);
-      if (task.kind != Task::kWritten) continue;
-      const Ring ring(menus_.context, task.call, task.type);
-      const WireId operand = sites_.sites[site].inputs[0];
-      const Ids& offered = menus_.list(menus_.From(operand).values);
-      if (std::ranges::any_of(offered, [&](LayoutId layout) { return ring.Suits(layout); }))
-        continue;
-      return ring.Mismatch(sites_.wires[operand].tensor, offered[0]);
-    }
-    return absl::OkStatus();
-  }
-
   Menus& menus_;
   const Sites& sites_;
   Proposals proposals_;
@@ -116,11 +102,27 @@ class Completer {
   absl::flat_hash_map<Ids, ListId> grown_;
 };
 
+absl::Status CheckWritten(Menus& menus) {
+  const Sites& sites = menus.sites;
+  for (const Site& site : sites.sites) {
+    const Task& task = sites.tasks[site.task];
+    if (task.kind != Task::kWritten) continue;
+    const Ring ring(menus.context, task.call, task.type);
+    const Ids& offered = menus.list(menus.From(site.inputs[0]).values);
+    if (std::ranges::any_of(offered, [&](LayoutId layout) { return ring.Suits(layout); })) continue;
+    return ring.Mismatch(sites.wires[site.inputs[0]].tensor, offered[0]);
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::Status Complete(Menus& menus) {
   SPMD_RETURN_IF_ERROR(CheckRings(menus.context.graph, menus.context.spec.mesh));
-  return Completer(menus).Run();
+  Completer(menus, Breadth::kAnnotated).Run();
+  return CheckWritten(menus);
 }
+
+void Widen(Menus& menus) { Completer(menus, Breadth::kAll).Run(); }
 
 }  // namespace spmd::planning

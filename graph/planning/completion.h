@@ -14,4 +14,7 @@ namespace spmd::planning {
 // Fails if the annotations do not suit a written-in collective.
 absl::Status Complete(Menus& menus);
 
+// Adds every other strategy to menus that are complete.
+void Widen(Menus& menus);
+
 }  // namespace spmd::planning

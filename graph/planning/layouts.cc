@@ -27,6 +27,14 @@ LayoutId Layouts::Id(const Layout& layout) {
   return id;
 }
 
+Ids Layouts::IdsOf(const Operands& tensors, size_t count) {
+  Ids ids(count, kNone);
+  for (size_t slot = 0; slot < std::min(count, tensors.size()); ++slot) {
+    if (tensors[slot]) ids[slot] = Id(tensors[slot]->layout);
+  }
+  return ids;
+}
+
 LayoutId Layouts::WithPartial(LayoutId id, const AxisParts& parts, Reduce reduce) {
   if (parts.empty()) return id;
   Layout layout = pool_[id];

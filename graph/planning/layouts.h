@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "spmd/graph/planning/pool.h"
-#include "spmd/tensor_spec.h"
+#include "spmd/rules/query.h"
 
 namespace spmd::planning {
 
@@ -22,6 +22,8 @@ class Layouts {
   explicit Layouts(const Mesh& mesh) : mesh_(mesh) { Id({}); }
 
   LayoutId Id(const Layout& layout);
+  // Those of the first `count` slots; kNone where there is no tensor.
+  Ids IdsOf(const Operands& tensors, size_t count);
   const Layout& operator[](LayoutId id) const { return pool_[id]; }
   std::vector<Layout> All() const { return {pool_.values().begin(), pool_.values().end()}; }
 

@@ -19,6 +19,7 @@ class Partitioner {
         picks_(picks),
         supply_(context_, plan_),
         action_of_(graph_.nodes.size(), kNone),
+        origins_(graph_.nodes.size()),
         no_origins_(context_.spec.mesh.rank(), kNone) {}
 
   absl::StatusOr<GraphPlan> Run() && {
@@ -134,17 +135,16 @@ class Partitioner {
     SPMD_ASSIGN_OR_RETURN(Ruling ruling,
                           Rule(graph_.calls[node.call], context_.layouts,
                                given.first(node.inputs.size()), given.subspan(node.inputs.size())));
-    Ruled& ruled = all_ruled_.emplace_back(Ruled{static_cast<int32_t>(plan_.rulings.size())});
-    const auto append = [&](const Operands& tensors, Ids& ids) {
-      for (const std::optional<TensorSpec>& tensor : tensors)
-        ids.push_back(tensor ? context_.layouts.Id(tensor->layout) : kNone);
-    };
     const Decision& decision = ruling.decision;
-    append(decision.inputs, ruled.inputs);
-    ruled.inputs.resize(ruling.query.inputs.size());
-    append(decision.output_grads, ruled.inputs);
-    append(node.kind == GraphNode::kGradient ? decision.input_grads : decision.outputs,
-           ruled.results);
+    Layouts& all = context_.layouts;
+    const Operands& results =
+        node.kind == GraphNode::kGradient ? decision.input_grads : decision.outputs;
+    Ruled& ruled =
+        all_ruled_.emplace_back(Ruled{static_cast<int32_t>(plan_.rulings.size()),
+                                      all.IdsOf(decision.inputs, ruling.query.inputs.size()),
+                                      all.IdsOf(results, node.outputs.size())});
+    for (LayoutId grad : all.IdsOf(decision.output_grads, ruling.query.output_grads.size()))
+      ruled.inputs.push_back(grad);
     plan_.rulings.push_back(std::move(ruling));
     return ruled_.emplace(std::move(layouts), &ruled).first->second;
   }
@@ -174,7 +174,7 @@ class Partitioner {
 
   void AddWithInputs(const Ruled& ruled) {
     const GraphNode& node = graph_.nodes[node_];
-    const Origins origins = OriginsFor(node.inputs, ruled.inputs);
+    const Origins& origins = origins_[node_] = OriginsFor(node.inputs, ruled.inputs);
     VersionIds inputs;
     for (size_t slot = 0; slot < node.inputs.size(); ++slot) {
       const TensorId input = node.inputs[slot];
@@ -292,7 +292,7 @@ class Partitioner {
     for (size_t slot = 0; slot < ports.size(); ++slot)
       layouts.push_back(slot < forward_count ? ports[slot].value : ports[slot].grad);
     SPMD_ASSIGN_OR_RETURN(const Ruled* const ruled, RuledFor(node, std::move(layouts)));
-    const Origins origins = OriginsFor(node.inputs, ruled->inputs);
+    const Origins& origins = origins_[node.partner];
     VersionIds inputs = plan_.actions[action_of_[node.partner]].inputs;
     inputs.resize(node.inputs.size(), kNone);
     const Workload& workload = context_.workloads[node.call];
@@ -346,6 +346,7 @@ class Partitioner {
   Supply supply_;
   int32_t node_ = 0;
   std::vector<int32_t> action_of_;  // by node
+  std::vector<Origins> origins_;    // by node
   std::vector<VersionId> scopes_;   // the first version inside each open loop or branch
   const Origins no_origins_;
   std::deque<Ruled> all_ruled_;

@@ -7,16 +7,15 @@
 namespace spmd::planning {
 namespace {
 
-// A menu takes no further cuts past the first of these sizes, and no variants past the second.
-constexpr size_t kMaxCutChoices = 24;
-constexpr size_t kMaxChoices = 96;
+// The most choices of cuts in a menu, by breadth, and the multiples of that with their variants.
+constexpr size_t kMaxAnnotatedChoices = 24;
+constexpr size_t kMaxSearchedChoices = 512;
+constexpr size_t kForCuts = 1;
+constexpr size_t kForPartials = 2;
+constexpr size_t kForGradients = 4;
 // Of an op's inputs' layouts, and of the inputs that get their way in a conflict.
 constexpr size_t kMaxCombinations = 32;
 constexpr size_t kMaxLeaders = 4;
-
-void Add(ChoiceId choice, size_t most, Ids& menu) {
-  if (menu.size() < most) AddDistinct(choice, menu);
-}
 
 // One layout from each of `options`, the first ones first.
 std::vector<Ids> Combinations(const std::vector<Ids>& options) {
@@ -37,16 +36,36 @@ std::vector<Ids> Combinations(const std::vector<Ids>& options) {
 
 }  // namespace
 
-Proposals::Proposals(Menus& menus)
+Proposals::Proposals(Menus& menus, Breadth breadth)
     : menus_(menus), choices_(menus.choices), context_(menus.context), layouts_(context_.layouts) {
+  if (breadth == Breadth::kAll) {
+    all_.emplace(menus, kMaxSearchedChoices);
+    return;
+  }
   for (const Wire& wire : menus.sites.wires) {
     const LayoutId layout = context_.annotated.layouts[wire.tensor];
     if (layout != kNone && !wire.is_weight) data_axes_ |= layouts_.axes(layouts_.cuts(layout));
   }
 }
 
+void Proposals::Add(ChoiceId choice, size_t rounds, Ids& menu) const {
+  if (menu.size() < rounds * (all_ ? kMaxSearchedChoices : kMaxAnnotatedChoices))
+    AddDistinct(choice, menu);
+}
+
+Ids Proposals::Pending(ListId layouts) {
+  Ids pending;
+  for (LayoutId id : menus_.list(layouts)) {
+    if (layouts_.is_partial(id))
+      AddDistinct(layouts_.WithPartial(kReplicated, layouts_[id].partial(), layouts_[id].reduce()),
+                  pending);
+  }
+  return pending;
+}
+
 template <typename AxesOf>
 void Proposals::KeepBusiest(Ids& ids, AxesOf axes_of) const {
+  if (ids.size() < 2 || data_axes_ == 0) return;
   const Ids all = ids;
   ids.clear();
   for (int32_t id : all) {
@@ -107,12 +126,13 @@ void Proposals::FollowOp(int32_t task, absl::Span<const ListId> offered, Ids& me
   Ids found;
   for (const Ids& inputs : Combinations(options)) Settle(task, inputs, found);
   KeepBusiest(found, [&](ChoiceId id) { return choices_[id].axes; });
-  for (ChoiceId choice : found) Add(choice, kMaxCutChoices, menu);
+  for (ChoiceId choice : found) Add(choice, kForCuts, menu);
 }
 
 void Proposals::FollowCuts(int32_t task, absl::Span<const ListId> offered, Ids& menu) {
   const Task& own = menus_.sites.tasks[task];
-  if (own.kind == Task::kOp) return FollowOp(task, offered, menu);
+  if (own.kind == Task::kOp)
+    return all_ ? all_->AddForOp(task, offered, menu) : FollowOp(task, offered, menu);
   if (own.value != kNone || own.kind == Task::kSource) {
     return AddDistinct(Laid(task, std::max(own.value, kReplicated)), menu);
   }
@@ -123,15 +143,15 @@ void Proposals::FollowCuts(int32_t task, absl::Span<const ListId> offered, Ids& 
   KeepBusiest(layouts, [&](LayoutId id) { return layouts_.axes(id); });
   for (LayoutId layout : layouts) {
     if (own.kind != Task::kWritten) {
-      Add(Laid(task, layout), kMaxCutChoices, menu);
+      Add(Laid(task, layout), kForCuts, menu);
       continue;
     }
     const Ring ring(context_, own.call, own.type);
     const LayoutId after = ring.After(layout);
-    Add(Written(task, ring.Before(layout), after), kMaxCutChoices, menu);
+    Add(Written(task, ring.Before(layout), after), kForCuts, menu);
     if (context_.spec.rewrite &&
         context_.graph.collectives[own.call].kind == WrittenCollective::kOwnSlice) {
-      Add(Written(task, after, after), kMaxCutChoices, menu);
+      Add(Written(task, after, after), kForCuts, menu);
     }
   }
 }
@@ -145,11 +165,13 @@ void Proposals::RefineOp(int32_t task, ChoiceId choice, size_t slot, LayoutId wi
   Ids outputs(call.results.size(), kNone);
   outputs[slot] = layouts_.WithPartial(wish, layouts_[made].partial(), layouts_[made].reduce());
   const ChoiceId fine = choices_.Backward(task, outputs);
-  if (fine != kNone && choices_[fine].axes == (coarse.axes | idle)) Add(fine, kMaxCutChoices, menu);
+  if (fine != kNone && choices_[fine].axes == (coarse.axes | idle)) Add(fine, kForCuts, menu);
 }
 
 void Proposals::Refine(int32_t task, absl::Span<const ListId> wished, Ids& menu) {
   const Task& own = menus_.sites.tasks[task];
+  if (all_ && own.kind == Task::kOp) return all_->AddWished(task, wished, menu);
+  if (all_ && own.kind == Task::kSource) return all_->AddForSource(task, wished[0], menu);
   if (own.value != kNone || (own.kind == Task::kSource && (own.flags & Task::kIsInput) == 0))
     return;
   for (ChoiceId choice : Ids(menu)) {
@@ -159,16 +181,25 @@ void Proposals::Refine(int32_t task, absl::Span<const ListId> wished, Ids& menu)
         if (own.kind == Task::kOp) {
           RefineOp(task, choice, slot, wish, menu);
         } else if (own.kind != Task::kWritten) {
-          if ((coarse.axes & ~layouts_.axes(wish)) == 0)
-            Add(Laid(task, wish), kMaxCutChoices, menu);
+          if ((coarse.axes & ~layouts_.axes(wish)) == 0) Add(Laid(task, wish), kForCuts, menu);
         } else if (const Ring ring(context_, own.call, own.type);
                    context_.spec.rewrite &&
                    context_.graph.collectives[own.call].kind == WrittenCollective::kAllReduce &&
                    ring.Before(wish) == coarse.ports[0].value) {
-          Add(Written(task, ring.Before(wish), wish), kMaxCutChoices, menu);
+          Add(Written(task, ring.Before(wish), wish), kForCuts, menu);
         }
       }
     }
+  }
+}
+
+void Proposals::ReshardEarlier(int32_t task, absl::Span<const ListId> wished, Ids& menu) {
+  const Task& own = menus_.sites.tasks[task];
+  if (own.kind != Task::kOp || (own.flags & Task::kOnWeights) != 0 || wished.size() != 1) return;
+  for (LayoutId wish : menus_.list(wished[0])) {
+    const auto gives = [&](ChoiceId choice) { return choices_[choice].ports.back().value == wish; };
+    if (std::ranges::any_of(menu, gives) || !context_.workloads[own.call].moves) continue;
+    Add(choices_.Backward(task, {wish}), kForPartials, menu);
   }
 }
 
@@ -185,10 +216,12 @@ AxisParts Proposals::IdleParts(ChoiceId choice, LayoutId pending) const {
 void Proposals::PassPartials(int32_t task, absl::Span<const ListId> offered, Ids& menu) {
   const Task& own = menus_.sites.tasks[task];
   if (own.kind != Task::kOp && (own.kind != Task::kMerge || own.value != kNone)) return;
+  std::vector<Ids> pendings;
+  for (ListId list : offered) pendings.push_back(Pending(list));
   for (size_t i = 0; i < menu.size(); ++i) {
     const Ports& ports = choices_[menu[i]].ports;
     for (size_t slot = 0; slot < offered.size(); ++slot) {
-      for (LayoutId pending : menus_.list(offered[slot])) {
+      for (LayoutId pending : pendings[slot]) {
         const AxisParts idle = IdleParts(menu[i], pending);
         const LayoutId needed = ports[slot].value;
         const Reduce reduce = layouts_[pending].reduce();
@@ -196,7 +229,7 @@ void Proposals::PassPartials(int32_t task, absl::Span<const ListId> offered, Ids
           continue;
         const LayoutId passed = layouts_.WithPartial(needed, idle, reduce);
         if (own.kind == Task::kMerge) {
-          Add(Laid(task, passed), kMaxChoices, menu);
+          Add(Laid(task, passed), kForPartials, menu);
           continue;
         }
         Ids inputs;
@@ -204,7 +237,7 @@ void Proposals::PassPartials(int32_t task, absl::Span<const ListId> offered, Ids
           inputs.push_back(port == slot ? passed : ports[port].value);
         const ChoiceId choice = choices_.Forward(task, inputs);
         if (choice != kNone && choices_[choice].ports[slot].value == passed)
-          Add(choice, kMaxChoices, menu);
+          Add(choice, kForPartials, menu);
       }
     }
   }
@@ -212,11 +245,12 @@ void Proposals::PassPartials(int32_t task, absl::Span<const ListId> offered, Ids
 
 void Proposals::PassGradients(int32_t task, absl::Span<const ListId> wished_grads, Ids& menu) {
   if (menus_.sites.tasks[task].grad_call == kNone) return;
-  for (ChoiceId choice : Ids(menu)) {
-    for (ListId grads : wished_grads) {
-      for (LayoutId grad : menus_.list(grads)) {
-        const AxisParts idle = IdleParts(choice, grad);
-        if (!idle.empty()) Add(choices_.PassingGradient(choice, idle), 2 * kMaxChoices, menu);
+  const Ids plain = menu;
+  for (ListId grads : wished_grads) {
+    for (LayoutId pending : Pending(grads)) {
+      for (ChoiceId choice : plain) {
+        const AxisParts idle = IdleParts(choice, pending);
+        if (!idle.empty()) Add(choices_.PassingGradient(choice, idle), kForGradients, menu);
       }
     }
   }
@@ -224,15 +258,15 @@ void Proposals::PassGradients(int32_t task, absl::Span<const ListId> wished_grad
 
 void Proposals::Share(int32_t task, absl::Span<const ListId> lists, Ids& menu) {
   const bool has_gradient = (menus_.sites.tasks[task].flags & Task::kHasGradient) != 0;
+  const Ids pendings = Pending(lists[2]);
   for (LayoutId value : menus_.list(menus_.Union(lists[0], lists[1]))) {
     const LayoutId cuts = layouts_.cuts(value);
     const ChoiceId plain = choices_.Plain(task, {{value, has_gradient ? cuts : kNone}});
     AddDistinct(plain, menu);
     if (!has_gradient) continue;
-    for (LayoutId grad : menus_.list(lists[2])) {
-      const LayoutId pending = layouts_.WithPartial(cuts, IdleParts(plain, grad), Reduce::kSum);
-      Add(choices_.Plain(task, {{value, pending}}), 2 * kMaxChoices, menu);
-      Add(choices_.Plain(task, {{value, grad}}), 2 * kMaxChoices, menu);
+    for (LayoutId pending : pendings) {
+      const LayoutId grad = layouts_.WithPartial(cuts, IdleParts(plain, pending), Reduce::kSum);
+      Add(choices_.Plain(task, {{value, grad}}), kForGradients, menu);
     }
   }
 }

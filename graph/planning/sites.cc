@@ -88,13 +88,14 @@ class SiteFinder {
     return found_.wire_of[tensor];
   }
 
-  void AddComputed(const Task& task, const GraphNode& node) {
+  void AddComputed(Task task, const GraphNode& node) {
     decltype(Site::inputs) inputs;
     bool is_weight = !node.inputs.empty() && task.kind == Task::kOp;
     for (TensorId input : node.inputs) {
       inputs.push_back(WireOf(input));
       is_weight &= input == kNone || found_.wires[inputs.back()].is_weight;
     }
+    if (is_weight) task.flags |= Task::kOnWeights;
     const int32_t site = found_.site_of[node_] = AddSite(task, std::move(inputs), region_);
     for (TensorId output : node.outputs) AddOutput(site, output, is_weight);
     for (TensorId output : node.outputs) {

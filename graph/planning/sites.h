@@ -34,7 +34,7 @@ struct Task {
   int32_t type = kNone;       // of its tensor, except for kOp
   LayoutId value = kNone;     // where the tensor's layout is fixed
   LayoutId grad = kNone;      // where a parameter's gradient's is
-  enum Flag : int32_t { kHasGradient = 1, kHasState = 2, kIsInput = 4 };
+  enum Flag : int32_t { kHasGradient = 1, kHasState = 2, kIsInput = 4, kOnWeights = 8 };
   int32_t flags = 0;
 };
 

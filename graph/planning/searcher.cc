@@ -1,0 +1,175 @@
+#include "spmd/graph/planning/searcher.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "spmd/error.h"
+#include "spmd/graph/planning/completion.h"
+#include "spmd/graph/planning/partition.h"
+#include "spmd/units.h"
+
+namespace spmd::planning {
+namespace {
+
+// The share by which a plan may lie above the bound for no further method to be tried, and for a
+// method to stop; and the share that is only rounding.
+constexpr double kGoodGap = 0.01;
+constexpr double kCloseGap = 0.002;
+constexpr double kRounding = 1e-9;
+// Seconds per byte: at this price only memory counts.
+constexpr double kDearMemory = 1e-3;
+constexpr int kMaxRates = 16;
+// Branching is for small graphs, and visits at most so many entries of tables.
+constexpr size_t kMaxSitesToBranch = 48;
+constexpr double kMaxBranchEffort = 3e8;
+constexpr double kEffortOfTrying = 5e3;  // for each site
+
+}  // namespace
+
+Searcher::Searcher(Prepared& prepared, const PlanSpec& spec, const SearchOptions& options)
+    : prepared_(prepared),
+      spec_(spec),
+      options_(options),
+      limit_(spec.memory_limit ? static_cast<double>(*spec.memory_limit) : kInfinite),
+      context_(prepared.graph, spec) {}
+
+bool Searcher::IsDone(double gap) {
+  if (options_.poll && status_.ok()) status_ = options_.poll();
+  const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start_;
+  return !status_.ok() || best_seconds_ <= bound_ * (1 + gap) ||
+         (best_ && taken.count() >= options_.time_limit.value_or(kInfinite));
+}
+
+bool Searcher::Try(absl::Span<const int32_t> picks) {
+  absl::StatusOr<GraphPlan> partitioned = Partition(*menus_, picks);
+  if (!partitioned.ok()) {
+    status_.Update(partitioned.status());
+    return false;
+  }
+  // The plan borrows the graph.
+  GraphPlan plan =
+      Finish(*std::move(partitioned), {std::move(prepared_.graph), prepared_.rewrites}, spec_);
+  const Summary summary = Summarize(plan);
+  prepared_.graph = std::move(plan.graph);
+  if (!smallest_ || summary.peak.total() < smallest_->total()) smallest_ = summary.peak;
+  if (static_cast<double>(summary.peak.total()) > limit_) return false;
+  if (summary.seconds < best_seconds_) {
+    best_seconds_ = summary.seconds;
+    best_ = std::move(plan);
+  }
+  return true;
+}
+
+// Whatever fits takes at least the least of seconds + rate * (bytes - limit).
+Searcher::Proposal Searcher::Propose(Tables& tables, double rate, Charged charged) {
+  Solution solution = tables.problem.Solve(tables.burdens.Costs(rate, charged));
+  const double bound = solution.bound - (rate > 0 ? rate * limit_ : 0);
+  if (tables.bounds && charged == Charged::kHeld && bound > bound_)
+    std::tie(bound_, best_rate_) = std::pair(bound, rate);
+  const double bytes = tables.burdens.Bytes(solution.picks, charged);
+  const bool fits = (charged != Charged::kHeld || bytes <= limit_) && Try(solution.picks);
+  return {std::move(solution.picks), solution.cost - rate * bytes, bytes, fits};
+}
+
+// Each price is that at which the two nearest proposals cost the same.
+void Searcher::Balance(Tables& tables, const Proposal& fastest, Charged charged) {
+  if (fastest.fits || IsDone(kCloseGap)) return;
+  Proposal fast = fastest;
+  fast.bytes = tables.burdens.Bytes(fast.picks, charged);
+  Proposal small = Propose(tables, kDearMemory, charged);
+  if (!small.fits) return;
+  for (int round = 0; round < kMaxRates && fast.bytes > small.bytes && !IsDone(kCloseGap);
+       ++round) {
+    const double rate = std::max(0.0, (small.seconds - fast.seconds) / (fast.bytes - small.bytes));
+    Proposal next = Propose(tables, rate, charged);
+    if (next.seconds + rate * next.bytes >=
+        (fast.seconds + rate * fast.bytes) * (1 - kCloseGap / 4))
+      break;
+    (next.fits ? small : fast) = std::move(next);
+  }
+  Blend(fast, small);
+}
+
+void Searcher::Blend(const Proposal& fast, const Proposal& small) {
+  std::vector<int32_t> borders;  // the nodes at which the two start to differ
+  for (size_t site = 0; site < fast.picks.size(); ++site) {
+    if (fast.picks[site] != small.picks[site]) borders.push_back(sites_.sites[site].node);
+  }
+  std::sort(borders.begin(), borders.end());
+  borders.erase(std::unique(borders.begin(), borders.end()), borders.end());
+  std::vector<int32_t> picks = small.picks;
+  for (size_t fitting = 0, too_many = borders.size();
+       fitting + 1 < too_many && !IsDone(kCloseGap);) {
+    const size_t middle = (fitting + too_many) / 2;
+    for (size_t site = 0; site < picks.size(); ++site) {
+      picks[site] = (sites_.sites[site].node < borders[middle] ? fast : small).picks[site];
+    }
+    (Try(picks) ? fitting : too_many) = middle;
+  }
+}
+
+bool Searcher::Branch(Tables& tables, size_t site, std::vector<int32_t>& fixed) {
+  if (branch_effort_ > kMaxBranchEffort || IsDone(kRounding)) return false;
+  for (const double rate : {0.0, best_rate_, kDearMemory}) {
+    std::vector<const Table*> costs = tables.burdens.Costs(rate, Charged::kHeld);
+    std::vector<Table> narrowed(fixed.size());
+    for (size_t i = 0; i < fixed.size(); ++i) {
+      narrowed[i].assign(costs[i]->size(), kInfinite);
+      narrowed[i][fixed[i]] = (*costs[i])[fixed[i]];
+      costs[i] = &narrowed[i];
+    }
+    const double before = tables.problem.effort();
+    const Solution solution = tables.problem.Solve(costs);
+    branch_effort_ += tables.problem.effort() - before;
+    const double bound = solution.bound - (rate > 0 ? rate * limit_ : 0);
+    if (bound >= best_seconds_ * (1 - kRounding) || solution.bound == kInfinite) return true;
+    if (rate == 0) {
+      Try(solution.picks);
+      branch_effort_ += kEffortOfTrying * static_cast<double>(costs.size());
+    }
+    if (limit_ == kInfinite) break;
+  }
+  if (site == sites_.sites.size()) return true;
+  bool complete = true;
+  for (size_t value = 0; complete && value < menus_->list(menus_->of_site[site]).size(); ++value) {
+    fixed.push_back(static_cast<int32_t>(value));
+    complete = Branch(tables, site + 1, fixed);
+    fixed.pop_back();
+  }
+  return complete;
+}
+
+absl::StatusOr<SearchResult> Searcher::Run() && {
+  SPMD_ASSIGN_OR_RETURN(context_.annotated, Annotate(prepared_.graph, spec_, context_.layouts));
+  sites_ = FindSites(context_);
+  Menus& menus = menus_.emplace(context_, sites_);
+  SPMD_RETURN_IF_ERROR(Complete(menus));
+  Problem annotated(menus, Latency::kTieBreak);
+  Try(annotated.Solve(annotated.own_costs()).picks);
+  if (!IsDone(kRounding)) {
+    Widen(menus);
+    Tables tables(menus, Latency::kBucketed);
+    const Proposal fastest = Propose(tables, 0, Charged::kHeld);
+    Balance(tables, fastest, Charged::kHeld);
+    if (!IsDone(kGoodGap)) Balance(tables, fastest, Charged::kTouched);
+    if (!IsDone(kGoodGap) && spec_.bucket_bytes > 0) {
+      // On a small model, the one latency of a bucket may be more than all else.
+      Tables unbucketed(menus, Latency::kInFull);
+      Balance(unbucketed, Propose(unbucketed, 0, Charged::kHeld), Charged::kHeld);
+    }
+    std::vector<int32_t> fixed;
+    if (sites_.sites.size() <= kMaxSitesToBranch && Branch(tables, 0, fixed))
+      bound_ = best_seconds_;
+  }
+  SPMD_RETURN_IF_ERROR(status_);
+  if (!best_) {
+    return Invalid("memory_limit", "is ", BytesText(limit_), ", but the smallest plan found needs ",
+                   ToText(*smallest_));
+  }
+  best_->graph = std::move(prepared_.graph);
+  // Two streams can at best halve the time.
+  return SearchResult{*std::move(best_),
+                      std::min(best_seconds_, spec_.overlap ? bound_ / 2 : bound_)};
+}
+
+}  // namespace spmd::planning

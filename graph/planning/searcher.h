@@ -1,0 +1,77 @@
+// Finds the fastest plan that fits, among all the choices of the menus.
+#pragma once
+
+#include <chrono>
+#include <limits>
+#include <optional>
+#include <vector>
+
+#include "spmd/graph/planning/burdens.h"
+#include "spmd/graph/planning/stages.h"
+#include "spmd/graph/search.h"
+#include "spmd/graph/summary.h"
+
+namespace spmd::planning {
+
+// The tables price each choice alone, and so only propose: a plan counts with the time and the peak
+// that Summarize finds for it.
+class Searcher {
+ public:
+  // The arguments must outlive it.
+  Searcher(Prepared& prepared, const PlanSpec& spec, const SearchOptions& options);
+
+  absl::StatusOr<SearchResult> Run() &&;
+
+ private:
+  static constexpr double kInfinite = std::numeric_limits<double>::infinity();
+
+  // A solution of the tables at some price of memory.
+  struct Proposal {
+    std::vector<int32_t> picks;
+    double seconds;  // these two are the tables'
+    double bytes;
+    bool fits;
+  };
+
+  struct Tables {
+    Tables(Menus& menus, Latency latency)
+        : problem(menus, latency), burdens(menus, problem), bounds(latency == Latency::kBucketed) {}
+
+    Problem problem;
+    Burdens burdens;
+    bool bounds;  // they never overstate a plan's time
+  };
+
+  // Keeps the plan of `picks` if it is the best so far, and returns whether it fits.
+  bool Try(absl::Span<const int32_t> picks);
+  Proposal Propose(Tables& tables, double rate, Charged charged);
+  // Finds the price of memory at which the plans start to fit.
+  void Balance(Tables& tables, const Proposal& fastest, Charged charged);
+  // Gives as many layers as fit the faster choices, and the others the smaller ones.
+  void Blend(const Proposal& fast, const Proposal& small);
+  // Tries every value of each site from `site` on that the bounds leave a chance. Returns false if
+  // it had to give up.
+  bool Branch(Tables& tables, size_t site, std::vector<int32_t>& fixed);
+
+  // Whether time is up, the search has failed, or the best plan is within `gap` of the bound.
+  bool IsDone(double gap);
+
+  Prepared& prepared_;
+  const PlanSpec& spec_;
+  const SearchOptions& options_;
+  const std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  const double limit_;
+  Context context_;
+  Sites sites_;
+  std::optional<Menus> menus_;
+  absl::Status status_;
+
+  std::optional<GraphPlan> best_;  // without its graph
+  double best_seconds_ = kInfinite;
+  double bound_ = 0;
+  double best_rate_ = 0;  // the price of memory that gave the bound
+  std::optional<Memory> smallest_;
+  double branch_effort_ = 0;
+};
+
+}  // namespace spmd::planning

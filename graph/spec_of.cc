@@ -1,0 +1,147 @@
+// Writes a plan's layouts as a short spec.
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+
+#include "spmd/error.h"
+#include "spmd/graph/planner.h"
+#include "spmd/graph/planning/annotations.h"
+#include "spmd/graph/search.h"
+#include "spmd/graph/summary.h"
+
+namespace spmd {
+namespace {
+
+// The pattern for a tensor in every layer; one stands for both of AdamW's moments.
+std::string Folded(const Tensor& tensor) {
+  std::vector<absl::string_view> words = absl::StrSplit(tensor.name, '.');
+  for (absl::string_view& word : words) {
+    if (!word.empty() && std::ranges::all_of(word, absl::ascii_isdigit)) word = "*";
+  }
+  if (tensor.role == Role::kState) words.back() = "exp_avg*";
+  return absl::StrJoin(words, ".");
+}
+
+class PatternWriter {
+ public:
+  explicit PatternWriter(const GraphPlan& plan) : plan_(plan), graph_(plan.graph) {}
+
+  std::vector<Annotation> Run() && {
+    KeepThoseOfComputedTensors();
+    AddFolded();
+    // What those patterns get wrong, a name of its own puts right.
+    for (int round = 0; round < 2; ++round) {
+      const std::vector<int32_t> winners = Winners(shard_);
+      for (TensorId t = 0; t < winners.size(); ++t) {
+        if (!IsChosen(t) ||
+            (winners[t] == kNone ? IsDefault(t, winners) : Gives(shard_[winners[t]], t)))
+          continue;
+        shard_.push_back(For(graph_.tensors[t].name, t));
+      }
+    }
+    return std::move(shard_);
+  }
+
+ private:
+  const Layout& LayoutOf(TensorId tensor) const { return plan_.layout(plan_.homes[tensor]); }
+  Annotation For(std::string pattern, TensorId tensor) const {
+    return {std::move(pattern), LayoutOf(tensor), graph_.type(tensor).rank()};
+  }
+
+  bool IsChosen(TensorId tensor) const {
+    const Tensor& own = graph_.tensors[tensor];
+    return IsSource(own.role) && (own.role != Role::kState || own.primal != kNone);
+  }
+
+  // Whether the tensor lies so without a pattern. State follows any other that has one.
+  bool IsDefault(TensorId tensor, const std::vector<int32_t>& winners) const {
+    const Tensor& own = graph_.tensors[tensor];
+    if (own.role != Role::kState)
+      return own.role != Role::kInput && LayoutOf(tensor).is_replicated();
+    const TensorId twin = own.name.ends_with("_sq") ? tensor - 1 : tensor + 1;
+    return LayoutOf(tensor) == LayoutOf(own.primal) && (winners.empty() || winners[twin] == kNone);
+  }
+
+  bool Gives(const Annotation& annotation, TensorId tensor) const {
+    return annotation.layout == LayoutOf(tensor) && annotation.rank == graph_.type(tensor).rank();
+  }
+
+  std::vector<int32_t> Winners(const std::vector<Annotation>& shard) const {
+    std::vector<bool> matched;
+    return planning::MatchPatterns(graph_, shard, matched);
+  }
+
+  void KeepThoseOfComputedTensors() {
+    const std::vector<int32_t> winners = Winners(plan_.spec.shard);
+    std::vector<bool> kept(plan_.spec.shard.size());
+    for (TensorId t = 0; t < winners.size(); ++t) {
+      if (winners[t] != kNone && !IsChosen(t)) kept[winners[t]] = true;
+    }
+    for (size_t i = 0; i < kept.size(); ++i) {
+      if (kept[i]) shard_.push_back(plan_.spec.shard[i]);
+    }
+  }
+
+  // Each group of tensors gets the layout that most of them have, unless its pattern would also
+  // catch a computed tensor.
+  void AddFolded() {
+    std::vector<std::string> order;
+    std::map<std::string, std::vector<TensorId>> groups;
+    for (TensorId t = 0; t < graph_.tensors.size(); ++t) {
+      if (!IsChosen(t)) continue;
+      const auto [entry, added] = groups.try_emplace(Folded(graph_.tensors[t]));
+      if (added) order.push_back(entry->first);
+      entry->second.push_back(t);
+    }
+    std::vector<Annotation> folded;
+    for (const std::string& pattern : order) {
+      absl::flat_hash_map<int32_t, int> counts;
+      TensorId usual = kNone;
+      int most = 0;
+      for (TensorId t : groups[pattern]) {
+        if (const int count = ++counts[plan_.versions[plan_.homes[t]].layout]; count > most)
+          std::tie(usual, most) = std::pair(t, count);
+      }
+      if (!IsDefault(usual, {}))
+        folded.push_back(
+            For(groups[pattern].size() > 1 ? pattern : graph_.tensors[usual].name, usual));
+    }
+    const std::vector<int32_t> winners = Winners(folded);
+    for (TensorId t = 0; t < winners.size(); ++t) {
+      if (winners[t] != kNone && !IsChosen(t)) folded[winners[t]].pattern.clear();
+    }
+    for (Annotation& annotation : folded) {
+      if (!annotation.pattern.empty()) shard_.push_back(std::move(annotation));
+    }
+  }
+
+  const GraphPlan& plan_;
+  const Graph& graph_;
+  std::vector<Annotation> shard_;
+};
+
+bool CostsTheSame(const Summary& a, const Summary& b) {
+  const auto same = [](double x, double y) { return std::abs(x - y) <= 1e-9 * std::max(x, y); };
+  return same(a.seconds, b.seconds) && same(a.bytes, b.bytes);
+}
+
+}  // namespace
+
+absl::StatusOr<PlanSpec> SpecOf(const GraphPlan& plan, const Graph& model, bool train,
+                                const Registry& registry) {
+  PlanSpec spec = plan.spec;
+  spec.shard = PatternWriter(plan).Run();
+  spec.search_activations = false;
+  const absl::StatusOr<GraphPlan> completed = PlanGraph(model, spec, train, registry);
+  spec.search_activations =
+      !completed.ok() || !CostsTheSame(Summarize(*completed), Summarize(plan));
+  return spec;
+}
+
+}  // namespace spmd
