@@ -11,16 +11,30 @@ namespace {
 // The largest shard of a dimension may be this many times the mean.
 constexpr double kMaxImbalance = 1.5;
 
-bool HasBlocks(const std::optional<TensorSpec>& tensor) {
-  return tensor && !std::ranges::all_of(tensor->layout.all_cuts(), &Cut::is_axis);
+bool HasBlocks(const Layout& layout) {
+  return !std::ranges::all_of(layout.all_cuts(), &Cut::is_axis);
 }
 
-// Reductions that pass through are added later, where one can be pending. An op with one output
-// needs blocks on an input only if its writer has them, so those are taken from there.
-bool IsWorthTrying(const Decision& decision) {
-  const auto passes = [](const Use& use) { return use.kind != Use::kCutsFactor; };
-  return std::ranges::none_of(decision.strategy.uses, passes) &&
-         (decision.outputs.size() > 1 || std::ranges::none_of(decision.inputs, HasBlocks));
+bool HasBlocks(const Decision& decision) {
+  const auto has = [](const std::optional<TensorSpec>& tensor) {
+    return tensor && HasBlocks(tensor->layout);
+  };
+  return std::ranges::any_of(decision.inputs, has) || std::ranges::any_of(decision.outputs, has);
+}
+
+bool Passes(const Sharding& sharding) {
+  return std::ranges::any_of(sharding.decision.strategy.uses,
+                             [](const Use& use) { return use.kind != Use::kCutsFactor; });
+}
+
+// A slice of a cut dimension can be left as a pending sum, but that splits no work.
+bool IsPendingSlice(const Sharding& sharding, const std::vector<Sharding>& all) {
+  const Decision& decision = sharding.decision;
+  return decision.inputs.size() == 1 && decision.cooperative && decision.outputs[0] &&
+         decision.outputs[0]->layout.is_partial() &&
+         std::ranges::any_of(all, [](const Sharding& other) {
+           return Passes(other) && other.decision.strategy.reduce == Reduce::kProd;
+         });
 }
 
 const TensorSpec& TypeAt(const Call& call, size_t port) {
@@ -30,6 +44,13 @@ const TensorSpec& TypeAt(const Call& call, size_t port) {
 
 }  // namespace
 
+AllStrategies::AllStrategies(Menus& menus, size_t most)
+    : menus_(menus),
+      layouts_(menus.context.layouts),
+      most_(most),
+      tries_blocks_(std::ranges::count_if(menus.context.spec.mesh.shape(),
+                                          [](int64_t size) { return size > 1; }) <= 2) {}
+
 const std::vector<std::vector<AllStrategies::Option>>& AllStrategies::OptionsByAxis(int32_t index) {
   const auto [entry, added] = options_.try_emplace(index);
   if (!added) return entry->second;
@@ -37,9 +58,14 @@ const std::vector<std::vector<AllStrategies::Option>>& AllStrategies::OptionsByA
   const Call& call = menus_.context.graph.calls[index];
   for (int axis = 0; axis < mesh.rank(); ++axis) {
     std::vector<Option>& options = entry->second.emplace_back();
-    for (const Sharding& sharding :
-         Strategies(call.query, mesh.Axis(axis)).value_or(std::vector<Sharding>())) {
-      if (!IsWorthTrying(sharding.decision)) continue;
+    const auto shardings =
+        Strategies(call.query, mesh.Axis(axis)).value_or(std::vector<Sharding>());
+    for (const Sharding& sharding : shardings) {
+      // Reductions pass through later, where one can be pending. Blocks start only at a split.
+      if (Passes(sharding) || IsPendingSlice(sharding, shardings) ||
+          (HasBlocks(sharding.decision) && !(tries_blocks_ && call.results.size() > 1))) {
+        continue;
+      }
       Option& option =
           options.emplace_back(layouts_.IdsOf(sharding.decision.inputs, call.query.inputs.size()));
       for (LayoutId output : layouts_.IdsOf(sharding.decision.outputs, call.results.size()))
@@ -95,8 +121,7 @@ ChoiceId AllStrategies::Combined(ChoiceId id, const Option& option) {
     if (found == kNone || menus_.choices[found].axes != axes) continue;
     const Port* first = menus_.choices[found].ports.data() + (output ? sides[0].size() : 0);
     const bool balanced = fits[!output] || std::ranges::any_of(option, [&](LayoutId layout) {
-                            return layout != kNone &&
-                                   !std::ranges::all_of(layouts_[layout].all_cuts(), &Cut::is_axis);
+                            return layout != kNone && HasBlocks(layouts_[layout]);
                           });
     if (balanced &&
         std::ranges::equal(side, absl::MakeSpan(first, side.size()), {}, {}, &Port::value))
@@ -125,6 +150,7 @@ void AllStrategies::AddExtended(ChoiceId choice, Ids& menu) {
 }
 
 void AllStrategies::Adopt(int32_t task, size_t port, ListId layouts, Ids& menu) {
+  if (!tries_blocks_) return;
   const Call& call = menus_.context.graph.calls[menus_.sites.tasks[task].call];
   const size_t input_count = call.query.inputs.size();
   Ids known;
@@ -132,11 +158,17 @@ void AllStrategies::Adopt(int32_t task, size_t port, ListId layouts, Ids& menu) 
   for (LayoutId layout : menus_.list(layouts)) {
     if (menu.size() >= most_ || std::ranges::count(known, layout) > 0) continue;
     const bool output = port >= input_count;
+    if (output && !HasBlocks(layouts_[layout])) continue;
     Ids side(output ? call.results.size() : input_count, output ? kNone : kReplicated);
     side[output ? port - input_count : port] = layout;
     const ChoiceId choice =
         output ? menus_.choices.Backward(task, side) : menus_.choices.Forward(task, side);
-    if (choice != kNone && menus_.choices[choice].ports[port].value == layout)
+    if (choice == kNone) continue;
+    const Ports& ports = menus_.choices[choice].ports;
+    const auto is_sum = [&](Port laid) {
+      return laid.value != kNone && layouts_.is_partial(laid.value);
+    };
+    if (ports[port].value == layout && (input_count > 1 || std::ranges::none_of(ports, is_sum)))
       AddExtended(choice, menu);
   }
 }

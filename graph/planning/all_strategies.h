@@ -9,12 +9,11 @@
 namespace spmd::planning {
 
 // Axes that cut one dimension do so in the mesh's order. A layout that is spelled otherwise, as a
-// packed one is, is tried wherever a neighbour has it.
+// packed one is, is tried wherever a neighbour has it, on meshes of up to two axes.
 class AllStrategies {
  public:
   // A menu grows no further than `most` choices.
-  AllStrategies(Menus& menus, size_t most)
-      : menus_(menus), layouts_(menus.context.layouts), most_(most) {}
+  AllStrategies(Menus& menus, size_t most);
 
   // These take a list of layouts for each input, and for each output.
   void AddForOp(int32_t task, absl::Span<const ListId> offered, Ids& menu);
@@ -38,6 +37,7 @@ class AllStrategies {
   Menus& menus_;
   Layouts& layouts_;
   size_t most_;
+  bool tries_blocks_;
   absl::flat_hash_map<int32_t, std::vector<std::vector<Option>>> options_;
   absl::flat_hash_map<ChoiceId, ListId> extended_;
 };

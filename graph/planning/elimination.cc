@@ -1,7 +1,6 @@
 #include "spmd/graph/planning/elimination.h"
 
 #include <algorithm>
-#include <limits>
 #include <utility>
 
 #include "spmd/graph/planning/pool.h"
@@ -9,7 +8,6 @@
 namespace spmd::planning {
 namespace {
 
-constexpr double kInfinite = std::numeric_limits<double>::infinity();
 // Costs that differ by less than this share are ties: sums in another order round differently.
 constexpr double kTie = 1e-13;
 // How often variables that were set aside are picked anew.
@@ -22,6 +20,17 @@ struct Term {
   size_t across = 0;  // and along the last one that stays
   absl::InlinedVector<size_t, 4> outer;
 };
+
+// By row. Merged chains leave few.
+std::vector<std::vector<uint32_t>> FiniteColumns(const Table& matrix, size_t width) {
+  std::vector<std::vector<uint32_t>> columns(matrix.size() / width);
+  for (size_t row = 0; row < columns.size(); ++row) {
+    for (uint32_t column = 0; column < width; ++column) {
+      if (matrix[row * width + column] != kInfinite) columns[row].push_back(column);
+    }
+  }
+  return columns;
+}
 
 }  // namespace
 
@@ -58,6 +67,7 @@ Table Eliminator::Combine(const Step& step, int32_t only) {
   Table result(rows * width, kInfinite);
   Table vector(count);
   Table matrix(count * width);
+  std::vector<std::vector<uint32_t>> finite;
   for (size_t row = 0; row < rows; ++row) {
     const auto start = [&](const Term& term) {
       const double* entries = term.entries;
@@ -81,12 +91,17 @@ Table Eliminator::Combine(const Step& step, int32_t only) {
         }
       }
     }
+    if (row == 0 && !matrix_varies && rows > 1) finite = FiniteColumns(matrix, width);
     double* const out = &result[row * width];
     for (size_t v = 0; v < count; ++v) {
       const double cost = vector[v];
       if (cost == kInfinite) continue;
       const double* const costs = &matrix[v * width];
-      for (size_t w = 0; w < width; ++w) out[w] = std::min(out[w], cost + costs[w]);
+      if (!finite.empty() && finite[v].size() < width / 4) {
+        for (uint32_t w : finite[v]) out[w] = std::min(out[w], cost + costs[w]);
+      } else {
+        for (size_t w = 0; w < width; ++w) out[w] = std::min(out[w], cost + costs[w]);
+      }
     }
   }
   effort_ += static_cast<double>(rows * count * width);

@@ -6,12 +6,15 @@
 
 #include <cstdint>
 #include <deque>
+#include <limits>
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
 #include "absl/types/span.h"
 
 namespace spmd::planning {
+
+inline constexpr double kInfinite = std::numeric_limits<double>::infinity();
 
 // Costs in row-major order over some variables. A cost may be infinite.
 using Table = std::vector<double>;

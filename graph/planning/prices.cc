@@ -65,7 +65,8 @@ absl::StatusOr<Transition> ReshardPrices::Plan(int32_t type, LayoutId from, Layo
 
 ReshardPrices::Quote ReshardPrices::Of(int32_t type, LayoutId from, LayoutId to) {
   if (from == to || from == kReplicated) return {};
-  return Remembered(quotes_, {type, from, to}, [&] {
+  const uint64_t key = (static_cast<uint64_t>(type) << 21 | from) << 21 | to;
+  return Remembered(quotes_, key, [&] {
     const absl::StatusOr<Transition> transition = Plan(type, from, to);
     if (!transition.ok()) return Quote{{kUnplannable}};
     const std::vector<Step>& steps = transition->plan.steps;

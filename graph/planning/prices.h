@@ -1,7 +1,6 @@
 // The time that ops and reshards take. Choosing and summing up both read it from here.
 #pragma once
 
-#include <array>
 #include <optional>
 #include <vector>
 
@@ -62,7 +61,7 @@ class ReshardPrices {
   const Mesh& mesh_;
   const Layouts& layouts_;
   ReshardOptions options_;
-  absl::flat_hash_map<std::array<int32_t, 3>, Quote> quotes_;
+  absl::flat_hash_map<uint64_t, Quote> quotes_;
 };
 
 }  // namespace spmd::planning

@@ -50,20 +50,39 @@ void Problem::AddCosts(const SiteLink& link, bool gradient, Table& table) {
   };
   const Side writer = side_at(link.from);
   const Side reader = side_at(link.to);
-  Table costs;
-  for (LayoutId written : writer.layouts) {
-    for (LayoutId read : reader.layouts) {
-      costs.push_back(gradient ? Reshard(link, read, written, true)
-                               : Reshard(link, written, read, false));
-    }
-  }
+  Table costs(writer.layouts.size() * reader.layouts.size(), -1);
   double* entry = table.data();
   for (size_t row : writer.places) {
-    for (size_t column : reader.places) *entry++ += costs[row * reader.layouts.size() + column];
+    for (size_t column : reader.places) {
+      double& cost = costs[row * reader.layouts.size() + column];
+      if (cost < 0 && *entry != kInfinite) {
+        const LayoutId written = writer.layouts[row];
+        const LayoutId read = reader.layouts[column];
+        cost = gradient ? Reshard(link, read, written, true) : Reshard(link, written, read, false);
+      }
+      *entry++ += cost;
+    }
   }
 }
 
-Problem::Problem(Menus& menus, Latency latency) : menus_(menus), latency_(latency) {
+void Problem::ForbidOtherCuts(const SiteLink& link, Table& table) {
+  const auto cuts_at = [&](End end) {
+    std::vector<LayoutId> cuts;
+    for (ChoiceId choice : menus_.list(menus_.of_site[end.site])) {
+      cuts.push_back(menus_.context.layouts.cuts(menus_.choices[choice].ports[end.port].value));
+    }
+    return cuts;
+  };
+  const std::vector<LayoutId> taken = cuts_at(link.to);
+  double* entry = table.data();
+  for (LayoutId given : cuts_at(link.from)) {
+    const bool can = std::ranges::find(taken, given) != taken.end();
+    for (LayoutId cuts : taken) *entry++ = can && cuts != given ? kInfinite : 0;
+  }
+}
+
+Problem::Problem(Menus& menus, Latency latency, bool merge_chains)
+    : menus_(menus), latency_(latency) {
   const Sites& sites = menus.sites;
   std::vector<int32_t> sizes;
   absl::flat_hash_map<std::pair<ListId, double>, const Table*> own_tables;
@@ -88,6 +107,7 @@ Problem::Problem(Menus& menus, Latency latency) : menus_(menus), latency_(latenc
     const Table* table = Remembered(link_tables, {key, link.trips}, [&]() -> const Table* {
       Table& costs =
           tables_.emplace_back(static_cast<size_t>(sizes[link.from.site]) * sizes[link.to.site]);
+      if (merge_chains && (link.flags & SiteLink::kChain) != 0) ForbidOtherCuts(link, costs);
       if ((link.flags & SiteLink::kValue) != 0) AddCosts(link, false, costs);
       if ((link.flags & SiteLink::kGradient) != 0) AddCosts(link, true, costs);
       return std::ranges::count(costs, 0) == std::ssize(costs) ? nullptr : &costs;

@@ -20,7 +20,8 @@ enum class Latency : uint8_t {
 // The menus must not change while it lasts.
 class Problem {
  public:
-  Problem(Menus& menus, Latency latency);
+  // With `merge_chains`, a light op takes its main input in the cuts that it comes in, if it can.
+  Problem(Menus& menus, Latency latency, bool merge_chains = false);
 
   // By site, the seconds that each of its choices takes, without the reshards around it.
   const std::vector<const Table*>& own_costs() const { return own_; }
@@ -33,6 +34,7 @@ class Problem {
   double Weigh(Price price) const;
   double Reshard(const SiteLink& link, LayoutId from, LayoutId to, bool gradient);
   void AddCosts(const SiteLink& link, bool gradient, Table& table);
+  void ForbidOtherCuts(const SiteLink& link, Table& table);
 
   Menus& menus_;
   Latency latency_;

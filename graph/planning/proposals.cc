@@ -195,7 +195,8 @@ void Proposals::Refine(int32_t task, absl::Span<const ListId> wished, Ids& menu)
 
 void Proposals::ReshardEarlier(int32_t task, absl::Span<const ListId> wished, Ids& menu) {
   const Task& own = menus_.sites.tasks[task];
-  if (own.kind != Task::kOp || (own.flags & Task::kOnWeights) != 0 || wished.size() != 1) return;
+  if (all_ || own.kind != Task::kOp || (own.flags & Task::kOnWeights) != 0 || wished.size() != 1)
+    return;
   for (LayoutId wish : menus_.list(wished[0])) {
     const auto gives = [&](ChoiceId choice) { return choices_[choice].ports.back().value == wish; };
     if (std::ranges::any_of(menu, gives) || !context_.workloads[own.call].moves) continue;
@@ -216,6 +217,7 @@ AxisParts Proposals::IdleParts(ChoiceId choice, LayoutId pending) const {
 void Proposals::PassPartials(int32_t task, absl::Span<const ListId> offered, Ids& menu) {
   const Task& own = menus_.sites.tasks[task];
   if (own.kind != Task::kOp && (own.kind != Task::kMerge || own.value != kNone)) return;
+  if (all_ && (own.flags & Task::kIsHeavy) != 0) return;
   std::vector<Ids> pendings;
   for (ListId list : offered) pendings.push_back(Pending(list));
   for (size_t i = 0; i < menu.size(); ++i) {
@@ -244,7 +246,10 @@ void Proposals::PassPartials(int32_t task, absl::Span<const ListId> offered, Ids
 }
 
 void Proposals::PassGradients(int32_t task, absl::Span<const ListId> wished_grads, Ids& menu) {
-  if (menus_.sites.tasks[task].grad_call == kNone) return;
+  const Task& own = menus_.sites.tasks[task];
+  if (own.grad_call == kNone ||
+      (all_ && (own.flags & (Task::kIsHeavy | Task::kOnWeights)) == Task::kIsHeavy))
+    return;
   const Ids plain = menu;
   for (ListId grads : wished_grads) {
     for (LayoutId pending : Pending(grads)) {
@@ -257,16 +262,21 @@ void Proposals::PassGradients(int32_t task, absl::Span<const ListId> wished_grad
 }
 
 void Proposals::Share(int32_t task, absl::Span<const ListId> lists, Ids& menu) {
-  const bool has_gradient = (menus_.sites.tasks[task].flags & Task::kHasGradient) != 0;
+  const Task& own = menus_.sites.tasks[task];
+  const bool has_gradient = (own.flags & Task::kHasGradient) != 0;
   const Ids pendings = Pending(lists[2]);
   for (LayoutId value : menus_.list(menus_.Union(lists[0], lists[1]))) {
     const LayoutId cuts = layouts_.cuts(value);
-    const ChoiceId plain = choices_.Plain(task, {{value, has_gradient ? cuts : kNone}});
+    // Each addition reads two terms and writes one.
+    const double bytes = 3.0 * std::max(own.call - 1, 0) *
+                         static_cast<double>(layouts_.Bytes(cuts, context_.graph.types[own.type]));
+    const Price sums{bytes / context_.spec.device.bandwidth};
+    const ChoiceId plain = choices_.Plain(task, {{value, has_gradient ? cuts : kNone}}, sums);
     AddDistinct(plain, menu);
     if (!has_gradient) continue;
     for (LayoutId pending : pendings) {
       const LayoutId grad = layouts_.WithPartial(cuts, IdleParts(plain, pending), Reduce::kSum);
-      Add(choices_.Plain(task, {{value, grad}}), kForGradients, menu);
+      Add(choices_.Plain(task, {{value, grad}}, sums), kForGradients, menu);
     }
   }
 }

@@ -148,18 +148,18 @@ absl::StatusOr<SearchResult> Searcher::Run() && {
   Try(annotated.Solve(annotated.own_costs()).picks);
   if (!IsDone(kRounding)) {
     Widen(menus);
-    Tables tables(menus, Latency::kBucketed);
+    const bool large = sites_.sites.size() > kMaxSitesToBranch;
+    Tables tables(menus, Latency::kBucketed, large);
     const Proposal fastest = Propose(tables, 0, Charged::kHeld);
     Balance(tables, fastest, Charged::kHeld);
     if (!IsDone(kGoodGap)) Balance(tables, fastest, Charged::kTouched);
     if (!IsDone(kGoodGap) && spec_.bucket_bytes > 0) {
       // On a small model, the one latency of a bucket may be more than all else.
-      Tables unbucketed(menus, Latency::kInFull);
+      Tables unbucketed(menus, Latency::kInFull, large);
       Balance(unbucketed, Propose(unbucketed, 0, Charged::kHeld), Charged::kHeld);
     }
     std::vector<int32_t> fixed;
-    if (sites_.sites.size() <= kMaxSitesToBranch && Branch(tables, 0, fixed))
-      bound_ = best_seconds_;
+    if (!large && Branch(tables, 0, fixed)) bound_ = best_seconds_;
   }
   SPMD_RETURN_IF_ERROR(status_);
   if (!best_) {

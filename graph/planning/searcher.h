@@ -2,7 +2,6 @@
 #pragma once
 
 #include <chrono>
-#include <limits>
 #include <optional>
 #include <vector>
 
@@ -23,8 +22,6 @@ class Searcher {
   absl::StatusOr<SearchResult> Run() &&;
 
  private:
-  static constexpr double kInfinite = std::numeric_limits<double>::infinity();
-
   // A solution of the tables at some price of memory.
   struct Proposal {
     std::vector<int32_t> picks;
@@ -34,8 +31,10 @@ class Searcher {
   };
 
   struct Tables {
-    Tables(Menus& menus, Latency latency)
-        : problem(menus, latency), burdens(menus, problem), bounds(latency == Latency::kBucketed) {}
+    Tables(Menus& menus, Latency latency, bool merge_chains)
+        : problem(menus, latency, merge_chains),
+          burdens(menus, problem),
+          bounds(latency == Latency::kBucketed) {}
 
     Problem problem;
     Burdens burdens;

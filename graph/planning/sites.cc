@@ -93,8 +93,14 @@ class SiteFinder {
     bool is_weight = !node.inputs.empty() && task.kind == Task::kOp;
     for (TensorId input : node.inputs) {
       inputs.push_back(WireOf(input));
+      if (input != kNone && graph_.tensors[input].role == Role::kParameter &&
+          graph_.type(input).rank() > 1) {
+        task.flags |= Task::kIsHeavy;
+      }
       is_weight &= input == kNone || found_.wires[inputs.back()].is_weight;
     }
+    if (task.kind == Task::kOp && context_.workloads[task.call].flops > 0)
+      task.flags |= Task::kIsHeavy;
     if (is_weight) task.flags |= Task::kOnWeights;
     const int32_t site = found_.site_of[node_] = AddSite(task, std::move(inputs), region_);
     for (TensorId output : node.outputs) AddOutput(site, output, is_weight);
@@ -184,6 +190,7 @@ class SiteFinder {
         if (site.inputs[port] == kNone) continue;
         Wire& wire = found_.wires[site.inputs[port]];
         ++wire.readers;
+        wire.feeds_heavy |= (task.flags & Task::kIsHeavy) != 0;
         wire.is_saved |= Saves(task, port);
         wire.grad_readers += PassesGradient(index) ? found_.wires[site.outputs[0]].grad_readers > 0
                                                    : GivesGradient(task, port);
@@ -198,8 +205,11 @@ class SiteFinder {
       const Site& writer = found_.sites[wire.writer.site];
       node_ = writer.node;
       const int32_t flags = wire.grad_readers < 2 ? 0 : Task::kHasGradient;
-      wire.fork = AddSite({.kind = Task::kFork, .type = TypeOf(wire.tensor), .flags = flags}, {id},
-                          writer.region);
+      wire.fork = AddSite({.kind = Task::kFork,
+                           .call = wire.grad_readers,
+                           .type = TypeOf(wire.tensor),
+                           .flags = flags},
+                          {id}, writer.region);
     }
   }
 
@@ -224,6 +234,21 @@ class SiteFinder {
     found_.links.push_back({from, to, TypeOf(wire.tensor), flags, found_.region_trips[a]});
   }
 
+  bool IsLight(int32_t site) const {
+    const Task& task = found_.task(site);
+    if (task.kind == Task::kFork) return !found_.wires[found_.sites[site].inputs[0]].feeds_heavy;
+    return task.kind == Task::kOp && (task.flags & Task::kIsHeavy) == 0;
+  }
+
+  // The port of its first input that is as large as any.
+  int32_t MainPort(const Site& site) const {
+    const auto size = [&](WireId wire) {
+      return wire == kNone ? 0 : Elements(graph_.type(found_.wires[wire].tensor).shape);
+    };
+    return static_cast<int32_t>(std::ranges::max_element(site.inputs, {}, size) -
+                                site.inputs.begin());
+  }
+
   void AddLinks() {
     found_.links.reserve(2 * found_.sites.size());
     for (int32_t index = 0; index < found_.sites.size(); ++index) {
@@ -235,6 +260,8 @@ class SiteFinder {
         const Wire& wire = found_.wires[site.inputs[port]];
         const End from = fork || wire.fork == kNone ? wire.writer : End{wire.fork, 0};
         int32_t flags = SiteLink::kValue;
+        if (!wire.is_weight && IsLight(index) && IsLight(from.site) && port == MainPort(site))
+          flags |= SiteLink::kChain;
         if (wire.is_weight && (fork ? wire.is_saved : Saves(task, port)))
           flags |= SiteLink::kRegathered;
         if (fork ? wire.grad_readers > 1 : GivesGradient(task, port)) {

@@ -29,12 +29,19 @@ struct Task {
   }
 
   Kind kind;
-  int32_t call = kNone;       // for kWritten, in Graph::collectives
+  int32_t call = kNone;  // for kWritten, in Graph::collectives; for kFork, the terms that it adds
   int32_t grad_call = kNone;  // if the op has a gradient
   int32_t type = kNone;       // of its tensor, except for kOp
   LayoutId value = kNone;     // where the tensor's layout is fixed
   LayoutId grad = kNone;      // where a parameter's gradient's is
-  enum Flag : int32_t { kHasGradient = 1, kHasState = 2, kIsInput = 4, kOnWeights = 8 };
+  // An op is heavy if it has products, or looks up in a parameter.
+  enum Flag : int32_t {
+    kHasGradient = 1,
+    kHasState = 2,
+    kIsInput = 4,
+    kOnWeights = 8,
+    kIsHeavy = 16
+  };
   int32_t flags = 0;
 };
 
@@ -62,7 +69,8 @@ struct Wire {
   int32_t readers = 0;
   int32_t grad_readers = 0;  // those that give a gradient
   bool is_weight = false;    // made of parameters alone, so a gathered copy is not kept
-  bool is_saved = false;     // some gradient reads it
+  bool feeds_heavy = false;
+  bool is_saved = false;  // some gradient reads it
 };
 
 // The tensor goes from `from` to `to`, and its gradient the other way.
@@ -72,6 +80,7 @@ struct SiteLink {
     kGradient = 2,
     kRegathered = 4,  // a larger copy is made again for the backward pass
     kReduction = 8,   // the gradient is a parameter's
+    kChain = 16,      // between light ops, where a reshard gains little over one beside a heavy op
   };
 
   End from;
