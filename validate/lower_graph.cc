@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <tuple>
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
@@ -18,20 +19,19 @@ namespace {
 
 using Ids = absl::Span<const int32_t>;  // tensors or versions, by slot
 
-// A call or a ruling, and which of its results are wanted.
-using FragmentKey = std::pair<int32_t, std::vector<bool>>;
+// Which results of an op are wanted.
+using Wanted = std::vector<bool>;
 
-FragmentKey KeyOf(int32_t index, Ids outputs) {
-  FragmentKey key = {index, {}};
-  for (int32_t output : outputs) key.second.push_back(output != kNone);
-  return key;
+Wanted WantedOf(Ids outputs) {
+  Wanted wanted;
+  for (int32_t output : outputs) wanted.push_back(output != kNone);
+  return wanted;
 }
 
 // The fragment that `lower` makes of `query`, with the slots of a node and only the `wanted`
 // results.
 template <typename Lower>
-absl::StatusOr<DeviceProgram> OpFragment(const Query& query, const std::vector<bool>& wanted,
-                                         Lower lower) {
+absl::StatusOr<DeviceProgram> OpFragment(const Query& query, const Wanted& wanted, Lower lower) {
   DeviceProgram fragment;
   const OpArguments arguments = {AddInputs(query.inputs, fragment),
                                  AddInputs(query.output_grads, fragment)};
@@ -189,15 +189,15 @@ class PlanLowering {
     return absl::OkStatus();
   }
 
-  absl::StatusOr<Program> RulingFragments(const Ruling& ruling, const std::vector<bool>& wanted) {
+  absl::StatusOr<Program> RulingFragments(const Query& call, const Ruling& ruling,
+                                          const Wanted& wanted) {
     SPMD_ASSIGN_OR_RETURN(const Trial trial, AsItStands(ruling.query, ruling.decision));
     Program fragments;
     for (int64_t position = 0; position < mesh_.size(); ++position) {
       const auto lower = [&](const OpArguments& arguments, DeviceProgram& fragment) {
         return LowerShard(ruling.query, trial.decision(), mesh_, position, arguments, fragment);
       };
-      SPMD_ASSIGN_OR_RETURN(fragments.devices.emplace_back(),
-                            OpFragment(ruling.query, wanted, lower));
+      SPMD_ASSIGN_OR_RETURN(fragments.devices.emplace_back(), OpFragment(call, wanted, lower));
     }
     return fragments;
   }
@@ -220,16 +220,19 @@ class PlanLowering {
 
   absl::Status AddOp(const Action& action) {
     const Ruling& ruling = plan_.rulings[action.detail];
-    const auto [entry, added] = rulings_.try_emplace(KeyOf(action.detail, action.outputs));
+    const int32_t call = plan_.graph.nodes[action.node].call;
+    const Query& query = plan_.graph.calls[call].query;
+    const Wanted wanted = WantedOf(action.outputs);
+    const auto [entry, added] = rulings_.try_emplace({call, action.detail, wanted});
     if (added) {
-      SPMD_ASSIGN_OR_RETURN(entry->second, RulingFragments(ruling, entry->first.second));
+      SPMD_ASSIGN_OR_RETURN(entry->second, RulingFragments(query, ruling, wanted));
     }
     const VersionIds inputs = InputsOf(action);
     for (size_t position = 0; position < devices_.size(); ++position) {
       Device& device = devices_[position];
       std::vector<ValueId> arguments = device.Read(inputs);
-      for (size_t slot = 0; slot < ruling.query.inputs.size(); ++slot) {
-        if (inputs[slot] != kNone || !ruling.query.inputs[slot]) continue;
+      for (size_t slot = 0; slot < query.inputs.size(); ++slot) {
+        if (inputs[slot] != kNone || !query.inputs[slot]) continue;
         const TensorSpec& unread = *ruling.decision.inputs[slot];
         arguments[slot] = device.AddZeros(
             unread.dtype, Elements(LocalShape(unread.shape, unread.layout, mesh_, position)));
@@ -306,8 +309,8 @@ class PlanLowering {
   const Watch watch_;
   GraphProgram lowered_;
   std::vector<Device> devices_;
-  std::vector<const Action*> ran_;  // by node
-  absl::flat_hash_map<FragmentKey, Program> rulings_;
+  std::vector<const Action*> ran_;                                              // by node
+  absl::flat_hash_map<std::tuple<int32_t, int32_t, Wanted>, Program> rulings_;  // by call too
   absl::flat_hash_map<int32_t, Program> transitions_;
 };
 
@@ -323,14 +326,14 @@ absl::StatusOr<GraphProgram> LowerGraph(const Graph& graph, Watch watch) {
   }
   std::vector<TensorId> visible = lowered.inputs;
   Outside outside;
-  absl::flat_hash_map<FragmentKey, DeviceProgram> fragments;
+  absl::flat_hash_map<std::pair<int32_t, Wanted>, DeviceProgram> fragments;  // by call
   for (const GraphNode& node : graph.nodes) {
     if (node.kind >= GraphNode::kLoop) {
       device.AddControl(node.kind, node.inputs, node.outputs, NameOf(graph, node));
     } else if (node.kind == GraphNode::kCollective) {
       device.Write(node.outputs, device.Read(node.inputs));
     } else {
-      const auto [entry, added] = fragments.try_emplace(KeyOf(node.call, node.outputs));
+      const auto [entry, added] = fragments.try_emplace({node.call, WantedOf(node.outputs)});
       if (added) {
         const Query& query = graph.calls[node.call].query;
         const auto lower = [&](const OpArguments& arguments, DeviceProgram& fragment) {

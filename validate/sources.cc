@@ -218,8 +218,8 @@ class Chooser {
     absl::StatusOr<bool> numbers = DrawAll(false);
     for (Drawn& drawn : drawn_) {
       if (!numbers.ok() || drawn.pool.empty()) continue;
-      for (drawn.limit = std::max<int64_t>(std::ranges::max(drawn.pool), 0) + 1;;
-           drawn.limit = CeilDiv(drawn.limit, 2)) {
+      int64_t limit = std::max<int64_t>(std::ranges::max(drawn.pool), 0) + 1;
+      for (drawn.limit = 0;; drawn.limit = limit = CeilDiv(limit, 2)) {
         values_[drawn.tensor] = DrawSource(graph_, drawn, false, random_);
         numbers = run_(values_);
         if (!absl::IsOutOfRange(numbers.status()) || drawn.limit == 1) break;

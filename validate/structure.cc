@@ -44,8 +44,6 @@ absl::Status CheckRuling(const Ruling& ruling, const Call& call) {
   const bool gradient = call.query.direction == Direction::kGrad;
   if (query.op != call.query.op || query.attrs != call.query.attrs ||
       (query.direction == Direction::kGrad) != gradient ||
-      query.inputs.size() != call.query.inputs.size() ||
-      query.output_grads.size() != call.query.output_grads.size() ||
       !SameTypes(query.inputs, call.query.inputs) || !SameTypes(decision.inputs, query.inputs) ||
       !SameTypes(query.output_grads, call.query.output_grads) ||
       !SameTypes(decision.output_grads, query.output_grads) ||
@@ -229,7 +227,7 @@ class Walk {
       SPMD_RETURN_IF_ERROR(CheckRuling(ruling, graph_.calls[node.call]));
     }
     const Decision& decision = ruling.decision;
-    const size_t forward = ruling.query.inputs.size();
+    const size_t forward = graph_.calls[node.call].query.inputs.size();
     for (size_t slot = 0; slot < action.inputs.size(); ++slot) {
       if (action.inputs[slot] == kNone) continue;
       const auto& needed =
