@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/string_view.h"
 
@@ -169,9 +170,25 @@ absl::Status RequestReader::Finish() {
   return empty ? Invalid("", "the input holds no request") : absl::OkStatus();
 }
 
+// In JSON Lines, the parser itself shows that a line is one request.
+std::optional<Json> RequestReader::WholeLine() {
+  const absl::string_view arrived(buffer_.data() + start_, buffer_.size() - start_);
+  if (in_array_ || position_.column > 1 || !absl::StartsWith(arrived, "{")) return std::nullopt;
+  const size_t end = arrived.find('\n');
+  if (end == absl::string_view::npos) return std::nullopt;
+  const absl::string_view line = absl::StripTrailingAsciiWhitespace(arrived.substr(0, end));
+  if (line.back() != '}') return std::nullopt;
+  const absl::StatusOr<Json> request = document_.Parse(line);
+  if (!request.ok()) return std::nullopt;
+  request_line_ = position_.line;
+  Consume(line.size());
+  return *request;
+}
+
 std::optional<absl::StatusOr<Json>> RequestReader::Next() {
   if (finished_) return std::nullopt;
   SkipToRequest();
+  if (const std::optional<Json> request = WholeLine()) return *request;
   const bool utf16 = request_line_ == 0 && At(0) >= 0xfe;
   const size_t length = At(0) == kEnd || utf16 ? 0 : RequestEnd();
   if (length == 0 || too_long_) {

@@ -53,6 +53,7 @@ class RequestReader {
   std::optional<size_t> ValueEnd();
   size_t MalformedEnd();
   size_t RequestEnd();
+  std::optional<Json> WholeLine();
   void SkipToRequest();
   absl::Status Finish();
 

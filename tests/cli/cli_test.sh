@@ -1,21 +1,6 @@
 #!/usr/bin/env bash
 # Tries the program that $1 names, from the project's root.
-set -u
-spmd=$1
-failed=0
-
-fail() {
-  echo "FAILED: $*"
-  failed=1
-}
-
-# expect STATUS TEXT ARGS...: the program exits with STATUS, and has printed TEXT.
-expect() {
-  local printed status
-  printed=$("$spmd" "${@:3}" 2>&1 </dev/null)
-  status=$?
-  [[ $status == "$1" && $printed == *"$2"* ]] || fail "spmd ${*:3} exited with $status: $printed"
-}
+source "$(dirname "$0")/expect.sh"
 
 expect 0 'f32[64@dp,48@tp]' infer matmul 'f32[64@dp,32]' '[32,48@tp]' --mesh dp=2,tp=4
 expect 0 'f32[8]+sum(0)' infer sum '[8,4@0]' 'axis=[-1]' --mesh 2

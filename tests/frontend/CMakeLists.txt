@@ -1,1 +1,2 @@
 spmd_test(frontend spmd::frontend)
+target_compile_definitions(frontend_test PRIVATE SPMD_EXAMPLES="${PROJECT_SOURCE_DIR}/examples/")

@@ -137,11 +137,12 @@ function listed(names) {
 const groupRow = (group) => html("tr", {},
   html("td", {}, key(group.phase)),
   html("td", {}, html("b", {}, group.collective), html("small", {}, "over ", code(group.over))),
-  html("td", {}, listed(group.subjects), html("div", {}, group.reason),
-    group.from && html("small", {}, code(group.from), " → ", code(group.to)),
-    group.annotations.length > 0 && html("small", {}, "caused by ", listed(group.annotations))),
+  html("td", {}, html("b", {}, listed(group.subjects)), " ",
+    group.from && html("span", { class: "layouts" }, code(group.from), " → ", code(group.to)),
+    html("div", { class: "reason" }, group.reason,
+      group.annotations.length > 0 && html("span", { class: "hint" }, "; caused by ", listed(group.annotations)))),
   number("td", bytesText(group.bytes),
-    html("small", {}, counted(group.count, "call")), html("small", {}, secondsText(group.seconds))));
+    html("small", {}, `${counted(group.count, "call")}, ${secondsText(group.seconds)}`)));
 
 // A module's path up to its layer's number, and one step further: "model.layers.*.mlp".
 function moduleOf(scope) {
@@ -159,12 +160,14 @@ function drawGroups(phase) {
     if (!modules.has(name)) modules.set(name, []);
     modules.get(name).push(group);
   }
-  let budget = 40;  // of rows that start unfolded
+  // The busiest modules start unfolded, as far as their rows fit a screen; under a filter, more do.
+  let budget = query ? MOST_ROWS : 16;
+  const unfolded = new Set([...modules.values()].sort((a, b) => total(b, "bytes") - total(a, "bytes"))
+    .filter((groups) => groups.length <= budget && (budget -= groups.length) >= 0));
   $("groups").replaceChildren(...[...modules].slice(0, MOST_ROWS).map(([name, groups]) => {
-    const open = groups.length <= budget && (budget -= groups.length) >= 0;
     const calls = `${counted(total(groups, "count"), "call")}, ${bytesText(total(groups, "bytes"))}`;
-    return html("details", open ? { open: "" } : {},
-      html("summary", {}, name ? code(name) : html("b", {}, "The whole model"), html("small", {}, calls)),
+    return html("details", unfolded.has(groups) ? { open: "" } : {},
+      html("summary", {}, name ? code(name) : html("b", {}, "Outside any one module"), html("small", {}, calls)),
       html("table", {}, groups.slice(0, MOST_ROWS).map(groupRow)),
       groups.length > MOST_ROWS && html("p", { class: "hint" }, "There are more; narrow the filter."));
   }));
