@@ -1,9 +1,11 @@
 find_package(nlohmann_json 3.10 REQUIRED)
+find_path(RAPIDJSON_INCLUDE_DIR rapidjson/reader.h REQUIRED)
 
 spmd_library(frontend
   SUBFOLDERS plan
   PUBLIC spmd::validate
   PRIVATE nlohmann_json::nlohmann_json)
+target_include_directories(spmd_frontend SYSTEM PRIVATE ${RAPIDJSON_INCLUDE_DIR})
 
 # The report's page is compiled in, so that the library needs no file at run time.
 set(page "")

@@ -1,16 +1,42 @@
 #include "spmd/frontend/json.h"
 
 #include <nlohmann/json.hpp>
+#include <rapidjson/error/en.h>
+#include <rapidjson/reader.h>
 
 #include <algorithm>
+#include <charconv>
 #include <cmath>
 
 #include "absl/container/inlined_vector.h"
 #include "absl/strings/ascii.h"
-#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
 
 namespace spmd {
+namespace {
+
+absl::Status SyntaxError(rapidjson::ParseErrorCode code, absl::string_view text, size_t offset,
+                         TextPosition start) {
+  const absl::string_view before = text.substr(0, offset);
+  const int64_t lines = std::ranges::count(before, '\n');
+  const int64_t column = lines == 0 ? start.column + std::ssize(before)
+                                    : std::ssize(before) - static_cast<int64_t>(before.rfind('\n'));
+  std::string cause(absl::StripSuffix(rapidjson::GetParseError_En(code), "."));
+  cause[0] = absl::ascii_tolower(cause[0]);
+  if (offset >= text.size()) {
+    cause = code == rapidjson::kParseErrorDocumentEmpty ? "it is empty" : "it ends too early";
+  } else if (code == rapidjson::kParseErrorValueInvalid ||
+             code == rapidjson::kParseErrorObjectMissName) {
+    cause =
+        "the only bare words are true, false and null; keys, text and \"inf\" need double quotes";
+  }
+  return Invalid("", "not valid JSON at line ", start.line + lines, ", column ", column, ": ",
+                 cause);
+}
+
+}  // namespace
 
 absl::StatusOr<bool> Json::Bool() const {
   if (type() != kBool) return Expected("true or false");
@@ -97,70 +123,44 @@ absl::Status Json::Expected(absl::string_view what) const {
   return Error("expected ", what, ", not ", found[type()]);
 }
 
-// Receives the events of nlohmann's parser, whose interface gives these functions their names.
-class JsonDocument::Builder {
+// Receives the events of RapidJSON's reader, whose interface gives these functions their names.
+// Strings are unescaped in place, and numbers come as text.
+class JsonDocument::Builder : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Builder> {
  public:
-  Builder(JsonDocument& document, absl::string_view text, TextPosition start)
-      : nodes_(document.nodes_), strings_(document.strings_), text_(text), start_(start) {
-    nodes_.clear();
-    strings_.clear();
-    strings_.reserve(text.size());  // so that views of it stay valid
-  }
+  explicit Builder(std::vector<Json::Node>& nodes) : nodes_(nodes) { nodes_.clear(); }
 
+  // Why it stopped the reader, if it did.
   const absl::Status& status() const { return status_; }
 
-  bool null() { return Add({Json::kNull}); }
-  bool boolean(bool value) { return Add({.type = Json::kBool, .integer = value ? 1 : 0}); }
-  bool number_integer(int64_t value) {
-    return Add({.type = Json::kInteger, .integer = value, .number = static_cast<double>(value)});
+  bool Null() { return Add({Json::kNull}); }
+  bool Bool(bool value) { return Add({.type = Json::kBool, .integer = value ? 1 : 0}); }
+  bool RawNumber(const char* text, size_t size, bool) {
+    Json::Node node{Json::kInteger};
+    const auto [end, error] = std::from_chars(text, text + size, node.integer);
+    node.number = static_cast<double>(node.integer);
+    if (error == std::errc() && end == text + size) return Add(node);
+    const bool is_finite =
+        absl::SimpleAtod({text, size}, &node.number) && std::isfinite(node.number);
+    // Python's NaN and Infinity count as the strings that stand for them.
+    return is_finite ? Add({.type = Json::kFloat, .number = node.number})
+                     : String(text, size, false);
   }
-  bool number_unsigned(uint64_t value) {
-    if (value > INT64_MAX) return number_float(static_cast<double>(value), "");
-    return number_integer(static_cast<int64_t>(value));
+  bool String(const char* text, size_t size, bool) {
+    return Add({.type = Json::kString, .text = {text, size}});
   }
-  bool number_float(double value, const std::string&) {
-    return Add({.type = Json::kFloat, .number = value});
-  }
-  bool string(const std::string& value) {
-    return Add({.type = Json::kString, .text = Keep(value)});
-  }
-  bool binary(const nlohmann::json::binary_t&) { return false; }
-  bool key(const std::string& key) {
-    key_ = Keep(key);
+  bool Key(const char* text, size_t size, bool) {
+    key_ = {text, size};
     return true;
   }
-  bool start_array(size_t) { return Open(Json::kArray); }
-  bool start_object(size_t) { return Open(Json::kObject); }
-  bool end_array() { return Close(); }
-  bool end_object() {
+  bool StartArray() { return Open(Json::kArray); }
+  bool StartObject() { return Open(Json::kObject); }
+  bool EndArray(size_t) { return Close(); }
+  bool EndObject(size_t) {
     const size_t object = open_;
     return Close() && CheckKeysDiffer(Json(&nodes_[object]));
   }
 
-  bool parse_error(size_t read, const std::string&, const nlohmann::json::exception& error) {
-    constexpr size_t kLongestCause = 200;
-    const absl::string_view before = text_.substr(0, std::max<size_t>(read, 1) - 1);
-    const int64_t lines = std::ranges::count(before, '\n');
-    const int64_t column = lines == 0
-                               ? start_.column + std::ssize(before)
-                               : std::ssize(before) - static_cast<int64_t>(before.rfind('\n'));
-    absl::string_view cause = error.what();
-    const size_t dash = cause.find(" - ");
-    cause.remove_prefix(dash == absl::string_view::npos ? cause.find("] ") + 2 : dash + 3);
-    if (absl::StartsWith(cause, "invalid literal")) {
-      cause = "the only bare words are true, false and null; text, and \"inf\", need double quotes";
-    }
-    status_ = Invalid("", "not valid JSON at line ", start_.line + lines, ", column ", column, ": ",
-                      cause.substr(0, kLongestCause));
-    return false;
-  }
-
  private:
-  absl::string_view Keep(const std::string& text) {
-    strings_.insert(strings_.end(), text.begin(), text.end());
-    return {strings_.data() + strings_.size() - text.size(), text.size()};
-  }
-
   bool Add(Json::Node node) {
     if (depth_ > 0) {
       node.parent = nodes_.size() - open_;
@@ -189,7 +189,9 @@ class JsonDocument::Builder {
   bool CheckKeysDiffer(Json object) {
     absl::InlinedVector<absl::string_view, 16> keys;
     for (const Json member : object) keys.push_back(member.key());
-    std::ranges::sort(keys);
+    std::ranges::sort(keys, [](absl::string_view a, absl::string_view b) {
+      return a.size() != b.size() ? a.size() < b.size() : a < b;
+    });
     const auto twice = std::ranges::adjacent_find(keys);
     if (twice == keys.end()) return true;
     status_ = object[*twice].Error("this key is given twice; keep one");
@@ -197,9 +199,6 @@ class JsonDocument::Builder {
   }
 
   std::vector<Json::Node>& nodes_;
-  std::vector<char>& strings_;
-  absl::string_view text_;
-  TextPosition start_;
   absl::string_view key_;
   size_t open_ = 0;  // the innermost list or object that is not closed
   int depth_ = 0;
@@ -207,19 +206,28 @@ class JsonDocument::Builder {
 };
 
 absl::StatusOr<Json> JsonDocument::Parse(absl::string_view text, TextPosition start) {
-  Builder builder(*this, text, start);
-  if (!nlohmann::json::sax_parse(text.begin(), text.end(), &builder,
-                                 nlohmann::json::input_format_t::json, /*strict=*/true,
-                                 /*ignore_comments=*/true)) {
-    return builder.status();
-  }
-  return Json(nodes_.data());
+  constexpr unsigned kFlags = rapidjson::kParseInsituFlag | rapidjson::kParseValidateEncodingFlag |
+                              rapidjson::kParseCommentsFlag | rapidjson::kParseTrailingCommasFlag |
+                              rapidjson::kParseNanAndInfFlag |
+                              rapidjson::kParseNumbersAsStringsFlag;
+  absl::ConsumePrefix(&text, "\xef\xbb\xbf");
+  strings_.assign(text.begin(), text.end());
+  // The reader stops at a 0, but only after the last of the bytes that a UTF-8 sequence promises.
+  strings_.resize(text.size() + 4);
+  rapidjson::InsituStringStream stream(strings_.data());
+  Builder builder(nodes_);
+  const rapidjson::ParseResult result = rapidjson::Reader().Parse<kFlags>(stream, builder);
+  SPMD_RETURN_IF_ERROR(builder.status());
+  if (result.IsError()) return SyntaxError(result.Code(), text, result.Offset(), start);
+  if (stream.Tell() == text.size()) return Json(nodes_.data());
+  return SyntaxError(rapidjson::kParseErrorDocumentRootNotSingular, text, stream.Tell(), start);
 }
 
 void AppendJsonString(absl::string_view text, std::string& out) {
   const auto plain = [](char c) { return c >= ' ' && c <= '~' && c != '"' && c != '\\'; };
   if (std::ranges::all_of(text, plain)) {
-    out.append(1, '"').append(text.data(), text.size()).append(1, '"');
+    out += '"';
+    out.append(text.data(), text.size()) += '"';
   } else {
     out += nlohmann::json(std::string(text))
                .dump(-1, ' ', /*ensure_ascii=*/false, nlohmann::json::error_handler_t::replace);

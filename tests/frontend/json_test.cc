@@ -56,6 +56,31 @@ TEST(TensorJson, ErrorsNameThePlaceAndTheCure) {
   EXPECT_THAT(TensorText(std::string(100000, '[')), FailsWith("nested deeper"));
 }
 
+TEST(Json, ReadsWhatPeopleAndPythonWrite) {
+  JsonDocument document;
+  const Json json = Ok(
+      document.Parse("\xef\xbb\xbf{\"a\": [-9223372036854775808, 1e2, 0.1, -Infinity,], /* b */\r\n"
+                     "\"\\u00e9\": \"\\ud83d\\ude00\\n\",} // end"));
+  std::vector<Json> numbers;
+  for (const Json number : json["a"]) numbers.push_back(number);
+  ASSERT_EQ(numbers.size(), 4);
+  EXPECT_EQ(Ok(numbers[0].Integer()), INT64_MIN);
+  EXPECT_EQ(Ok(numbers[1].Integer()), 100);
+  EXPECT_EQ(Ok(numbers[2].Number()), 0.1);
+  EXPECT_EQ(Ok(numbers[3].String()), "-Infinity");
+  EXPECT_EQ(Ok(json["\xc3\xa9"].String()), "\xf0\x9f\x98\x80\n");
+}
+
+TEST(Json, NamesWhatIsMalformed) {
+  JsonDocument document;
+  EXPECT_THAT(document.Parse(""), FailsWith("it is empty"));
+  EXPECT_THAT(document.Parse("{\"a\": [1"), FailsWith("ends too early"));
+  EXPECT_THAT(document.Parse("{\n 'a': 1}"), FailsWith("line 2, column 2: the only bare words"));
+  EXPECT_THAT(document.Parse("\"\xf0"), FailsWith("not valid JSON"));
+  EXPECT_THAT(document.Parse(std::string("{}\0x", 4)), FailsWith("column 3"));
+  EXPECT_THAT(Ok(document.Parse("18446744073709551616")).Integer(), FailsWith("too large"));
+}
+
 // For each request its member "n", or its error.
 std::vector<std::string> Requests(const std::string& text) {
   std::istringstream in(text);
