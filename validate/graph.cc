@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "spmd/error.h"
 #include "spmd/validate/piecewise.h"
@@ -33,6 +34,24 @@ absl::Status CheckRunsWhole(const GraphPlan& plan, const RunSize& limit) {
   return refuse("it takes ", size.work, " steps, and the limit is ", limit.work);
 }
 
+absl::Status RunWholeAndRarePieces(const GraphPlan& plan, Backend& backend,
+                                   const GraphValidateOptions& options, GraphVerdict& verdict) {
+  verdict.devices = plan.spec.mesh.size();
+  for (size_t index : DistinctActions(plan, Pieces::kAll)) {
+    ++(plan.actions[index].kind == Action::kNode ? verdict.decisions : verdict.reshards);
+  }
+  SPMD_RETURN_IF_ERROR(RunWhole(plan, backend, options, verdict));
+  if (!verdict.ok()) return absl::OkStatus();
+  GraphVerdict rare;
+  SPMD_RETURN_IF_ERROR(RunPiecewise(plan, Pieces::kRare, backend, options, rare));
+  verdict.unchecked = std::move(rare.unchecked);
+  if (rare.ok()) return absl::OkStatus();
+  verdict.Fail(std::move(rare.failure));
+  verdict.mismatch = std::move(rare.mismatch);
+  verdict.max_error = rare.max_error;
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<GraphVerdict> ValidateGraphPlan(const GraphPlan& plan, Backend& backend,
@@ -52,16 +71,12 @@ absl::StatusOr<GraphVerdict> ValidateGraphPlan(const GraphPlan& plan, Backend& b
   }
   if (verdict.kind == CheckKind::kWhole) {
     SPMD_RETURN_IF_ERROR(CheckRunsWhole(plan, kMaxWholeRun));
-  } else if (options.kind || !CheckRunsWhole(plan, kQuickWholeRun).ok()) {
-    SPMD_RETURN_IF_ERROR(RunPiecewise(plan, backend, options, verdict));
-    return verdict;
+  } else if (!options.kind && CheckRunsWhole(plan, kQuickWholeRun).ok()) {
+    verdict.kind = CheckKind::kWhole;
   }
-  verdict.kind = CheckKind::kWhole;
-  verdict.devices = plan.spec.mesh.size();
-  for (size_t index : DistinctActions(plan)) {
-    ++(plan.actions[index].kind == Action::kNode ? verdict.decisions : verdict.reshards);
-  }
-  SPMD_RETURN_IF_ERROR(RunWhole(plan, backend, options, verdict));
+  SPMD_RETURN_IF_ERROR(verdict.kind == CheckKind::kWhole
+                           ? RunWholeAndRarePieces(plan, backend, options, verdict)
+                           : RunPiecewise(plan, Pieces::kAll, backend, options, verdict));
   return verdict;
 }
 

@@ -112,8 +112,7 @@ class Outside {
   // Takes the next step, and gives the results that have just become visible.
   Ids After(GraphNode::Kind kind, Ids outputs) {
     if (kind == GraphNode::kLoop && depth_ == 0) carried_ = outputs;
-    depth_ += kind == GraphNode::kLoop || kind == GraphNode::kIf ? 1 : 0;
-    depth_ -= kind == GraphNode::kRepeat || kind == GraphNode::kEndIf ? 1 : 0;
+    depth_ += DepthChange(kind);
     return depth_ > 0 ? Ids() : kind == GraphNode::kRepeat ? carried_ : outputs;
   }
 

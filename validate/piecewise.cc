@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "spmd/error.h"
+#include "spmd/text.h"
 #include "spmd/validate/op.h"
 #include "spmd/validate/parallel.h"
 #include "spmd/validate/reshard.h"
@@ -32,12 +33,34 @@ absl::StatusOr<Verdict> RunRuling(const Ruling& ruling, const Mesh& mesh, Backen
                      : ValidateOp(trial.query, small, backend, options);
 }
 
-absl::StatusOr<Verdict> RunTransition(const Transition& transition, const Mesh& mesh,
+bool HasShorterAxis(const Mesh& small, const Mesh& mesh) {
+  return !std::ranges::equal(small.shape(), mesh.shape(),
+                             [](int64_t now, int64_t before) { return now == 1 || now == before; });
+}
+
+bool IsAsPlanned(const Transition& transition, const PlanSpec& spec) {
+  const absl::StatusOr<Plan> plan =
+      PlanReshard(spec.mesh, transition.from, transition.to, {.cost_model = spec.network});
+  const auto same = [](const Step& a, const Step& b) {
+    return a.kind == b.kind && a.axes == b.axes && a.to == b.to;
+  };
+  return plan.ok() && std::ranges::equal(plan->steps, transition.plan.steps, same);
+}
+
+// A step can rest on a coincidence of sizes, such as pieces that happen to line up, which shorter
+// axes lose. So there a failure of the planner's own steps shows nothing.
+absl::StatusOr<Verdict> RunTransition(const Transition& transition, const PlanSpec& spec,
                                       Backend& backend, const ValidateOptions& options) {
-  const auto moved = OnSmallerMesh(mesh, transition, kMaxRunDevices);
+  const auto moved = OnSmallerMesh(spec.mesh, transition, kMaxRunDevices);
   if (!moved) return TooManyDevices();
   const auto& [small, reshard] = *moved;
-  return ValidatePlan({small, reshard.from, reshard.to}, reshard.plan, backend, options);
+  SPMD_ASSIGN_OR_RETURN(Verdict verdict, ValidatePlan({small, reshard.from, reshard.to},
+                                                      reshard.plan, backend, options));
+  if (verdict.ok() || !HasShorterAxis(small, spec.mesh) || !IsAsPlanned(transition, spec)) {
+    return verdict;
+  }
+  return Invalid("", "its steps do not carry over to the mesh ", ToText(small), ", where ",
+                 verdict.failure);
 }
 
 const std::string* UnknownOp(const GraphPlan& plan, const Action& action) {
@@ -52,7 +75,7 @@ absl::StatusOr<Verdict> RunPiece(const GraphPlan& plan, const Action& action, Ba
   options.work /= kWorkShare;
   return action.kind == Action::kNode
              ? RunRuling(plan.rulings[action.detail], plan.spec.mesh, backend, options)
-             : RunTransition(plan.transitions[action.detail], plan.spec.mesh, backend, options);
+             : RunTransition(plan.transitions[action.detail], plan.spec, backend, options);
 }
 
 absl::Status Merge(const GraphPlan& plan, size_t index, absl::StatusOr<Verdict> piece,
@@ -81,13 +104,20 @@ absl::Status Merge(const GraphPlan& plan, size_t index, absl::StatusOr<Verdict> 
 
 }  // namespace
 
-std::vector<size_t> DistinctActions(const GraphPlan& plan) {
+std::vector<size_t> DistinctActions(const GraphPlan& plan, Pieces pieces) {
   std::vector<bool> rulings(plan.rulings.size());
   std::vector<bool> transitions(plan.transitions.size());
   std::vector<size_t> firsts;
+  const auto tells_of_overflow = [&](VersionId version) {
+    return version != kNone &&
+           plan.graph.tensors[plan.versions[version].tensor].role == Role::kFoundInf;
+  };
+  int depth = 0;
   for (size_t index = 0; index < plan.actions.size(); ++index) {
     const Action& action = plan.actions[index];
-    if (KindOf(plan, action) >= GraphNode::kLoop) continue;
+    depth += DepthChange(KindOf(plan, action));
+    const bool rare = depth > 0 || std::ranges::any_of(action.outputs, tells_of_overflow);
+    if (KindOf(plan, action) >= GraphNode::kLoop || (pieces == Pieces::kRare && !rare)) continue;
     std::vector<bool>& seen = action.kind == Action::kNode ? rulings : transitions;
     if (!seen[action.detail]) firsts.push_back(index);
     seen[action.detail] = true;
@@ -95,10 +125,11 @@ std::vector<size_t> DistinctActions(const GraphPlan& plan) {
   return firsts;
 }
 
-absl::Status RunPiecewise(const GraphPlan& plan, Backend& backend,
+absl::Status RunPiecewise(const GraphPlan& plan, Pieces which, Backend& backend,
                           const GraphValidateOptions& options, GraphVerdict& verdict) {
-  const std::vector<size_t> firsts = DistinctActions(plan);
+  const std::vector<size_t> firsts = DistinctActions(plan, which);
   std::vector<absl::StatusOr<Verdict>> pieces(firsts.size());
+  if (firsts.empty()) return absl::OkStatus();
   backend.Expect(std::min<int64_t>(plan.spec.mesh.size(), kMaxRunDevices));
   std::atomic<int64_t> done = 0;
   std::atomic<bool> stopped = false;

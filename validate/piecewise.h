@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -10,11 +11,16 @@
 
 namespace spmd {
 
+enum class Pieces : uint8_t {
+  kAll,
+  kRare,  // those that a whole run may not exercise: in a loop or branch, or reporting an overflow
+};
+
 // For each ruling and each transition in use, the first action that uses it.
-std::vector<size_t> DistinctActions(const GraphPlan& plan);
+std::vector<size_t> DistinctActions(const GraphPlan& plan, Pieces pieces);
 
 // Requires that CheckStructure accepts the plan.
-absl::Status RunPiecewise(const GraphPlan& plan, Backend& backend,
+absl::Status RunPiecewise(const GraphPlan& plan, Pieces which, Backend& backend,
                           const GraphValidateOptions& options, GraphVerdict& verdict);
 
 }  // namespace spmd

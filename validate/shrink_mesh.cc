@@ -159,26 +159,6 @@ std::vector<Cuts> CutsOf(const Decision& decision, const FreeSize& size) {
   return cuts;
 }
 
-// Blocks can stand for the pieces of an axis that a step gathers or slices, and would then have to
-// follow it. Such a step is right only where the two counts agree.
-bool HasBlocksLikeAnAxis(const std::vector<Layout*>& layouts, int dim, const MeshMap& map) {
-  std::set<int64_t> blocks;
-  for (const Layout* layout : layouts) {
-    for (const Cut& cut : layout->cuts(dim)) {
-      if (cut.kind == Cut::kBlocks) blocks.insert(cut.size);
-    }
-  }
-  const auto same_cuts = [&](const Layout* layout) {
-    return layout->cuts(dim).empty() || layout->cuts(dim) == layouts[0]->cuts(dim);
-  };
-  if (blocks.empty() || std::ranges::all_of(layouts, same_cuts)) return false;
-  return std::ranges::any_of(layouts, [&](const Layout* layout) {
-    return std::ranges::any_of(PartsOf(layout->cuts(dim)), [&](AxisPart part) {
-      return map(part).size != part.size && blocks.contains(part.size);
-    });
-  });
-}
-
 }  // namespace
 
 std::optional<std::pair<Mesh, Trial>> OnSmallerMesh(const Mesh& mesh, Trial trial,
@@ -222,7 +202,7 @@ std::optional<std::pair<Mesh, Transition>> OnSmallerMesh(const Mesh& mesh, Trans
     std::vector<Cuts> cuts;
     for (const Layout* layout : layouts) cuts.push_back(layout->cuts(dim));
     const std::optional<int64_t> size = FollowSize(shape[dim], cuts, mesh, *map);
-    if (!size || HasBlocksLikeAnAxis(layouts, dim, *map)) return std::nullopt;
+    if (!size) return std::nullopt;
     shape[dim] = *size;
   }
   for (Layout* layout : layouts) {

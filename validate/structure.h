@@ -26,4 +26,10 @@ inline GraphNode::Kind KindOf(const GraphPlan& plan, const Action& action) {
   return action.kind == Action::kNode ? plan.graph.nodes[action.node].kind : GraphNode::kCollective;
 }
 
+// 1 where a loop or a branch begins, and -1 where one ends.
+constexpr int DepthChange(GraphNode::Kind kind) {
+  if (kind == GraphNode::kLoop || kind == GraphNode::kIf) return 1;
+  return kind == GraphNode::kRepeat || kind == GraphNode::kEndIf ? -1 : 0;
+}
+
 }  // namespace spmd

@@ -205,6 +205,19 @@ TEST(PlantedFault, ABiasOfZerosIsCountedTwice) {
   ExpectCaught(plan, "(reshard, for b2)");
 }
 
+TEST(PlantedFault, LiesInABranchThatIsNotTaken) {
+  Model m("dp=2,tp=2");
+  const TensorId x = m.Input("x", "f32[4@tp]");
+  Ok(m.builder.If(m.Source("never", Role::kInput, "bool[]", {.range = {{0, 1}}})));
+  Ok(m.builder.Else({m("add", {x, m("tanh", {m.Annotated(m("sum", {x}), "total", "f32[]")})})}));
+  GraphPlan plan = m.Plan(Ok(m.builder.EndIf({x}))[0]);
+  EXPECT_EQ(Check(plan).failure, "");
+  for (Transition& transition : plan.transitions) {
+    for (Step& step : transition.plan.steps) step.axes = {plan.spec.mesh.Axis(0)};
+  }
+  ExpectCaught(plan, "run by itself");
+}
+
 TEST(PlantedFault, IsFoundOnAMeshTooLargeToRun) {
   for (const char* width : {"65536", "65531"}) {
     GraphPlan plan = Mlp("dp=32,tp=16,pp=4", width);
