@@ -80,6 +80,7 @@ Burdens::Burden Burdens::Make(int32_t index, const Table& seconds, const Ids& sa
       const auto bytes = static_cast<double>(
           context_.layouts.Bytes(ports[port].value, context_.graph.type(sites.wires[wire].tensor)));
       (std::ranges::count(saved, port) > 0 ? held : touched) += bytes;
+      if (ports[port].grad != kNone) touched += bytes;
     }
     if (sites.task(index).kind == Task::kSource) {
       const TensorId source = sites.wires[site.outputs[0]].tensor;
@@ -125,7 +126,7 @@ Burdens::Burdens(Menus& menus, const Problem& problem) : menus_(menus), context_
 
 std::vector<const Table*> Burdens::Costs(double rate, Charged charged) {
   for (Burden& burden : burdens_) {
-    const Table& bytes = charged == Charged::kHeld ? burden.held : burden.touched;
+    const Table& bytes = burden.Bytes(charged);
     burden.costs = burden.seconds;
     for (size_t pick = 0; pick < bytes.size(); ++pick) burden.costs[pick] += rate * bytes[pick];
   }
@@ -138,8 +139,7 @@ std::vector<const Table*> Burdens::Costs(double rate, Charged charged) {
 double Burdens::Bytes(absl::Span<const int32_t> picks, Charged charged) const {
   double bytes = 0;
   for (size_t site = 0; site < picks.size(); ++site) {
-    const Burden& burden = burdens_[burden_of_[site]];
-    bytes += (charged == Charged::kHeld ? burden.held : burden.touched)[picks[site]];
+    bytes += burdens_[burden_of_[site]].Bytes(charged)[picks[site]];
   }
   return bytes;
 }

@@ -24,6 +24,21 @@ constexpr size_t kMaxSitesToBranch = 48;
 constexpr double kMaxBranchEffort = 3e8;
 constexpr double kEffortOfTrying = 5e3;  // for each site
 
+// Those of the ops around the action during which the most is held.
+Ids SitesAtPeak(const GraphPlan& plan, const Summary& summary, const Sites& sites) {
+  constexpr int64_t kReach = 3;
+  const int64_t peak = std::ranges::max_element(summary.held) - summary.held.begin();
+  Ids found;
+  for (int64_t i = std::max<int64_t>(peak - kReach, 0);
+       i < std::min(peak + kReach, std::ssize(plan.actions)); ++i) {
+    const int32_t index = plan.actions[i].node;
+    if (index == kNone) continue;
+    const GraphNode& node = plan.graph.nodes[index];
+    AddDistinct(sites.site_of[node.kind == GraphNode::kGradient ? node.partner : index], found);
+  }
+  return found;
+}
+
 }  // namespace
 
 Searcher::Searcher(Prepared& prepared, const PlanSpec& spec, const SearchOptions& options)
@@ -50,6 +65,8 @@ bool Searcher::Try(absl::Span<const int32_t> picks) {
   GraphPlan plan =
       Finish(*std::move(partitioned), {std::move(prepared_.graph), prepared_.rewrites}, spec_);
   const Summary summary = Summarize(plan);
+  if (static_cast<double>(summary.peak.total()) > limit_)
+    peak_sites_ = SitesAtPeak(plan, summary, sites_);
   prepared_.graph = std::move(plan.graph);
   if (!smallest_ || summary.peak.total() < smallest_->total()) smallest_ = summary.peak;
   if (static_cast<double>(summary.peak.total()) > limit_) return false;
@@ -67,17 +84,32 @@ Searcher::Proposal Searcher::Propose(Tables& tables, double rate, Charged charge
   if (tables.bounds && charged == Charged::kHeld && bound > bound_)
     std::tie(bound_, best_rate_) = std::pair(bound, rate);
   const double bytes = tables.burdens.Bytes(solution.picks, charged);
-  const bool fits = (charged != Charged::kHeld || bytes <= limit_) && Try(solution.picks);
+  const bool fits = Try(solution.picks);
   return {std::move(solution.picks), solution.cost - rate * bytes, bytes, fits};
+}
+
+Searcher::Proposal Searcher::Smallest(Tables& tables, Charged charged) {
+  const auto note_peaks = [&] {
+    bool news = false;
+    for (int32_t site : peak_sites_) news |= tables.burdens.NotePeak(site);
+    return news;
+  };
+  note_peaks();
+  for (int round = 1;; ++round) {
+    Proposal small = Propose(tables, kDearMemory, charged);
+    if (small.fits || charged == Charged::kHeld || round == kMaxRates || !note_peaks() ||
+        IsDone(kCloseGap))
+      return small;
+  }
 }
 
 // Each price is that at which the two nearest proposals cost the same.
 void Searcher::Balance(Tables& tables, const Proposal& fastest, Charged charged) {
   if (fastest.fits || IsDone(kCloseGap)) return;
+  Proposal small = Smallest(tables, charged);
+  if (!small.fits) return;
   Proposal fast = fastest;
   fast.bytes = tables.burdens.Bytes(fast.picks, charged);
-  Proposal small = Propose(tables, kDearMemory, charged);
-  if (!small.fits) return;
   for (int round = 0; round < kMaxRates && fast.bytes > small.bytes && !IsDone(kCloseGap);
        ++round) {
     const double rate = std::max(0.0, (small.seconds - fast.seconds) / (fast.bytes - small.bytes));
@@ -152,7 +184,7 @@ absl::StatusOr<SearchResult> Searcher::Run() && {
     Tables tables(menus, Latency::kBucketed, large);
     const Proposal fastest = Propose(tables, 0, Charged::kHeld);
     Balance(tables, fastest, Charged::kHeld);
-    if (!IsDone(kGoodGap)) Balance(tables, fastest, Charged::kTouched);
+    if (!IsDone(kGoodGap)) Balance(tables, fastest, Charged::kAtPeaks);
     if (!IsDone(kGoodGap) && spec_.bucket_bytes > 0) {
       // On a small model, the one latency of a bucket may be more than all else.
       Tables unbucketed(menus, Latency::kInFull, large);

@@ -46,6 +46,8 @@ class Searcher {
   Proposal Propose(Tables& tables, double rate, Charged charged);
   // Finds the price of memory at which the plans start to fit.
   void Balance(Tables& tables, const Proposal& fastest, Charged charged);
+  // The proposal of least memory, with charges added for as long as new peaks turn up.
+  Proposal Smallest(Tables& tables, Charged charged);
   // Gives as many layers as fit the faster choices, and the others the smaller ones.
   void Blend(const Proposal& fast, const Proposal& small);
   // Tries every value of each site from `site` on that the bounds leave a chance. Returns false if
@@ -70,6 +72,7 @@ class Searcher {
   double bound_ = 0;
   double best_rate_ = 0;  // the price of memory that gave the bound
   std::optional<Memory> smallest_;
+  Ids peak_sites_;  // of the last plan that did not fit
   double branch_effort_ = 0;
 };
 
