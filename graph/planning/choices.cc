@@ -25,6 +25,15 @@ bool Lie(const Operands& tensors, const Layouts& layouts, absl::Span<const Layou
   return true;
 }
 
+// A gradient takes a pending average as a pending sum, which needs no communication.
+bool LieButForScale(Operands tensors, const Layouts& layouts, absl::Span<const LayoutId> ids) {
+  for (size_t slot = 0; slot < std::min(ids.size(), tensors.size()); ++slot) {
+    if (!tensors[slot] || layouts[ids[slot]].reduce() != Reduce::kAvg) continue;
+    tensors[slot]->layout.SetPartial(tensors[slot]->layout.partial(), Reduce::kAvg);
+  }
+  return Lie(tensors, layouts, ids);
+}
+
 Ids Key(int32_t task, Question question, const Ids& ids) {
   Ids key = ids;
   key.insert(key.end(), {task, question});
@@ -109,7 +118,7 @@ ChoiceId Choices::WithGradient(int32_t task, Ports ports, Price forward, const A
     }
     Ask(call, inputs);
     Lay(layouts, grads, query_.output_grads);
-    if (!Infer(query_, decision_).ok() || !Lie(decision_.inputs, layouts, inputs) ||
+    if (!Infer(query_, decision_).ok() || !LieButForScale(decision_.inputs, layouts, inputs) ||
         !Lie(decision_.output_grads, layouts, grads)) {
       return kNone;
     }

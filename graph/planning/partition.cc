@@ -299,7 +299,8 @@ class Partitioner {
     for (size_t slot = 0; slot < inputs.size(); ++slot) {
       if (node.inputs[slot] == kNone || (slot < forward_count && !workload.reads[slot])) {
         inputs[slot] = kNone;
-      } else if (slot >= forward_count || supply_.IsReleased(inputs[slot])) {
+      } else if (slot >= forward_count || supply_.IsReleased(inputs[slot]) ||
+                 supply_.layout(inputs[slot]) != ruled->inputs[slot]) {
         inputs[slot] = Fetch(node.inputs[slot], ruled->inputs[slot], node_, origins);
       }
     }

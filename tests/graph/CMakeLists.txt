@@ -1,0 +1,1 @@
+spmd_test(graph spmd::validate)
