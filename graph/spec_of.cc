@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <tuple>
 #include <utility>
 
 #include "absl/strings/ascii.h"
@@ -35,15 +36,11 @@ class PatternWriter {
   std::vector<Annotation> Run() && {
     KeepThoseOfComputedTensors();
     AddFolded();
-    // What those patterns get wrong, a name of its own puts right.
+    AddExceptions();
+    // Whatever the patterns still get wrong, a name of its own puts right. That may change the
+    // default of a moment's twin.
     for (int round = 0; round < 2; ++round) {
-      const std::vector<int32_t> winners = Winners(shard_);
-      for (TensorId t = 0; t < winners.size(); ++t) {
-        if (!IsChosen(t) ||
-            (winners[t] == kNone ? IsDefault(t, winners) : Gives(shard_[winners[t]], t)))
-          continue;
-        shard_.push_back(For(graph_.tensors[t].name, t));
-      }
+      for (TensorId t : Wrong()) shard_.push_back(For(graph_.tensors[t].name, t));
     }
     return std::move(shard_);
   }
@@ -75,6 +72,44 @@ class PatternWriter {
   std::vector<int32_t> Winners(const std::vector<Annotation>& shard) const {
     std::vector<bool> matched;
     return planning::MatchPatterns(graph_, shard, matched);
+  }
+
+  std::vector<TensorId> Wrong() const {
+    const std::vector<int32_t> winners = Winners(shard_);
+    std::vector<TensorId> wrong;
+    for (TensorId t = 0; t < winners.size(); ++t) {
+      if (IsChosen(t) &&
+          !(winners[t] == kNone ? IsDefault(t, winners) : Gives(shard_[winners[t]], t)))
+        wrong.push_back(t);
+    }
+    return wrong;
+  }
+
+  // Layers that differ from the rest go by tens, as in "layers.1[0123].up".
+  void AddExceptions() {
+    std::map<std::tuple<std::string, std::string, int32_t>, std::pair<std::string, TensorId>> tens;
+    for (TensorId t : Wrong()) {
+      const std::string& name = graph_.tensors[t].name;
+      const size_t first = name.find_first_of("0123456789");
+      if (first == std::string::npos || name.find_first_of("*?[") != std::string::npos) continue;
+      const size_t last = std::min(name.find_first_not_of("0123456789", first), name.size()) - 1;
+      std::string ending = name.substr(last + 1);
+      if (graph_.tensors[t].role == Role::kState) {
+        if (!name.ends_with(".exp_avg")) continue;
+        ending += '*';
+      }
+      auto& [digits, example] =
+          tens[{ending, name.substr(0, last), plan_.versions[plan_.homes[t]].layout}];
+      digits += name[last];
+      example = t;
+    }
+    for (const auto& [key, group] : tens) {
+      const auto& [digits, example] = group;
+      shard_.push_back(For(absl::StrCat(std::get<1>(key),
+                                        digits.size() > 1 ? absl::StrCat("[", digits, "]") : digits,
+                                        std::get<0>(key)),
+                           example));
+    }
   }
 
   void KeepThoseOfComputedTensors() {

@@ -171,7 +171,10 @@ void Proposals::RefineOp(int32_t task, ChoiceId choice, size_t slot, LayoutId wi
 void Proposals::Refine(int32_t task, absl::Span<const ListId> wished, Ids& menu) {
   const Task& own = menus_.sites.tasks[task];
   if (all_ && own.kind == Task::kOp) return all_->AddWished(task, wished, menu);
-  if (all_ && own.kind == Task::kSource) return all_->AddForSource(task, wished[0], menu);
+  if (all_ && own.kind == Task::kSource) {
+    all_->AddForSource(task, wished[0], menu);
+    return PreferSmallest(own, menu);
+  }
   if (own.value != kNone || (own.kind == Task::kSource && (own.flags & Task::kIsInput) == 0))
     return;
   for (ChoiceId choice : Ids(menu)) {
@@ -191,6 +194,14 @@ void Proposals::Refine(int32_t task, absl::Span<const ListId> wished, Ids& menu)
       }
     }
   }
+  if (own.kind == Task::kSource) PreferSmallest(own, menu);
+}
+
+// Slicing is free, so without this an input would tie with its whole copy.
+void Proposals::PreferSmallest(const Task& source, Ids& menu) const {
+  std::ranges::stable_sort(menu, {}, [&](ChoiceId choice) {
+    return layouts_.Bytes(choices_[choice].ports[0].value, context_.graph.types[source.type]);
+  });
 }
 
 void Proposals::ReshardEarlier(int32_t task, absl::Span<const ListId> wished, Ids& menu) {

@@ -39,6 +39,7 @@ class Proposals {
   // The choice of a site that is no op, and has `layout` at every port.
   ChoiceId Laid(int32_t task, LayoutId layout);
   ChoiceId Written(int32_t task, LayoutId before, LayoutId after);
+  void PreferSmallest(const Task& source, Ids& menu) const;
   AxisParts IdleParts(ChoiceId choice, LayoutId pending) const;
   // The distinct reductions that are pending in a list of layouts, as layouts with no cut.
   Ids Pending(ListId layouts);

@@ -21,7 +21,7 @@ constexpr double kDearMemory = 1e-3;
 constexpr int kMaxRates = 16;
 // Branching is for small graphs, and visits at most so many entries of tables.
 constexpr size_t kMaxSitesToBranch = 48;
-constexpr double kMaxBranchEffort = 3e8;
+constexpr double kMaxBranchEffort = 5e7;
 constexpr double kEffortOfTrying = 5e3;  // for each site
 
 // Those of the ops around the action during which the most is held.
@@ -107,7 +107,10 @@ Searcher::Proposal Searcher::Smallest(Tables& tables, Charged charged) {
 void Searcher::Balance(Tables& tables, const Proposal& fastest, Charged charged) {
   if (fastest.fits || IsDone(kCloseGap)) return;
   Proposal small = Smallest(tables, charged);
-  if (!small.fits) return;
+  // Even where no plan comes of it, the price at which the tables' own bytes fit gives a bound.
+  const bool for_bound = !small.fits;
+  if (for_bound && (charged != Charged::kHeld || fastest.bytes <= limit_ || small.bytes > limit_))
+    return;
   Proposal fast = fastest;
   fast.bytes = tables.burdens.Bytes(fast.picks, charged);
   for (int round = 0; round < kMaxRates && fast.bytes > small.bytes && !IsDone(kCloseGap);
@@ -117,9 +120,9 @@ void Searcher::Balance(Tables& tables, const Proposal& fastest, Charged charged)
     if (next.seconds + rate * next.bytes >=
         (fast.seconds + rate * fast.bytes) * (1 - kCloseGap / 4))
       break;
-    (next.fits ? small : fast) = std::move(next);
+    ((for_bound ? next.bytes <= limit_ : next.fits) ? small : fast) = std::move(next);
   }
-  Blend(fast, small);
+  if (!for_bound) Blend(fast, small);
 }
 
 void Searcher::Blend(const Proposal& fast, const Proposal& small) {

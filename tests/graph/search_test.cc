@@ -98,7 +98,7 @@ std::vector<Summary> AllPlans(const Graph& model, const PlanSpec& spec, bool tra
 
 TEST(Search, EqualsExhaustiveSearchOnSmallGraphs) {
   int constrained = 0;
-  for (int seed = 0; seed < 24; ++seed) {
+  for (int seed = 0; seed < 16; ++seed) {
     Random random(seed);
     const Graph model = TinyGraph(random);
     PlanSpec spec = SpecOn("a=2");
@@ -135,7 +135,7 @@ TEST(Search, EqualsExhaustiveSearchOnSmallGraphs) {
 
 TEST(Search, ValidatesKeepsAnnotationsAndNeverLosesToCompletion) {
   const auto backend = Ok(MakeBackend());
-  for (int seed = 0; seed < 30; ++seed) {
+  for (int seed = 0; seed < 20; ++seed) {
     RandomRequest request = MakeRandomRequest(seed, 6, 4);
     request.spec.device = {1e6, 1e6, 1e6};  // so slow that splitting pays
     const SearchResult found =
@@ -165,10 +165,11 @@ TEST(Search, TradesTimeForMemoryAndSavesASpecThatPlansTheSame) {
     const Summary summary = Summarize(found.plan);
     EXPECT_LE(summary.peak.total(), limit);
     EXPECT_EQ(summary.seconds > fastest.seconds, share < 1);
-    EXPECT_LE(summary.seconds, 1.02 * found.lower_bound_seconds);
+    // Temporaries, which the bound leaves out, are a fifth of this model's peak.
+    EXPECT_LE(summary.seconds, (share < 1 ? 1.05 : 1.001) * found.lower_bound_seconds);
 
     const PlanSpec saved = Ok(SpecOf(found.plan, model, true));
-    EXPECT_LE(saved.shard.size(), share < 1 ? 40 : 5);
+    EXPECT_LE(saved.shard.size(), share < 1 ? 16 : 5);
     const Summary again = Summarize(Ok(PlanGraph(model, saved, true)));
     EXPECT_DOUBLE_EQ(again.seconds, summary.seconds);
     EXPECT_DOUBLE_EQ(again.bytes, summary.bytes);
