@@ -1,3 +1,5 @@
+include(GNUInstallDirs)
+
 # Turns on the project's warnings for `target`.
 function(spmd_warnings target)
   set(flags -Wall -Wextra -Wno-sign-compare -Wno-missing-field-initializers)
@@ -32,16 +34,23 @@ function(spmd_library name)
   file(MAKE_DIRECTORY ${parent})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${link} SYMBOLIC)
 
-  target_include_directories(spmd_${name} PUBLIC ${root})
+  target_include_directories(spmd_${name} PUBLIC $<BUILD_INTERFACE:${root}>)
   target_compile_features(spmd_${name} PUBLIC cxx_std_20)
   # The libraries also go into shared objects. Hidden symbols cannot be interposed, so the compiler
   # inlines and calls them as it does in an executable.
   set_target_properties(spmd_${name} PROPERTIES POSITION_INDEPENDENT_CODE ON
     CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+  # A host of the installed package need not have the libraries that are only headers.
+  list(TRANSFORM arg_PRIVATE REPLACE "^(nlohmann_json|cereal|Eigen3)::.+" "$<BUILD_INTERFACE:\\0>")
   target_link_libraries(spmd_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
   # Parsing these takes most of the time of a typical source.
   target_precompile_headers(spmd_${name} PRIVATE <algorithm> <cmath> <functional> <memory> <variant>
     <absl/container/flat_hash_map.h> <absl/container/inlined_vector.h> <absl/status/statusor.h>
     <absl/strings/str_join.h>)
   spmd_warnings(spmd_${name})
+
+  set_target_properties(spmd_${name} PROPERTIES EXPORT_NAME ${name})
+  install(TARGETS spmd_${name} EXPORT spmd INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+  cmake_path(RELATIVE_PATH link BASE_DIRECTORY ${root})
+  install(DIRECTORY ./ DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/${link} FILES_MATCHING PATTERN *.h)
 endfunction()

@@ -1,3 +1,5 @@
+#include <thread>
+
 #include "spmd/rules/examples.h"
 #include "tests/rules/ask.h"
 
@@ -92,6 +94,30 @@ TEST(Registry, RefusesWhatAFamilyOrAPatternCannotTake) {
     EXPECT_THAT(registry.Load(absl::StrCat(R"({"ops": {"bad": {)", members, "}}}"), "f.json"),
                 FailsWith(absl::StrCat("f.json.ops.bad.", error)));
   }
+}
+
+// A new registry reads and compiles its ops as they are asked for, so here the threads race to.
+TEST(Registry, ManyThreadsGetTheAnswersOfOne) {
+  const std::vector<std::string> names = Registry::Builtin().Names();
+  const auto answers = [&](const Registry& registry, size_t first) {
+    std::vector<std::string> all(names.size());
+    for (size_t turn = 0; turn < names.size(); ++turn) {
+      const size_t i = (first + turn) % names.size();
+      const Op& op = *Ok(registry.Find(names[i]));
+      all[i] = Answer(Ok(Decide(names[i] + " " + op.examples()[0], Direction::kForward, registry)));
+    }
+    all.emplace_back(registry.Find("matmull").status().message());
+    return all;
+  };
+  const Registry shared;
+  std::vector<std::vector<std::string>> got(8);
+  std::vector<std::thread> threads;
+  threads.reserve(got.size());
+  for (size_t i = 0; i < got.size(); ++i) {
+    threads.emplace_back([&, i] { got[i] = answers(shared, i / 2 * names.size() / 4); });
+  }
+  for (std::thread& thread : threads) thread.join();
+  EXPECT_THAT(got, testing::Each(answers(Registry::Builtin(), 0)));
 }
 
 TEST(Registry, AFileMayRedefineATemplateWithoutAlteringTheCatalogue) {

@@ -1,0 +1,14 @@
+# A host that takes rules and reshard plans alone, from an installation or from SPMD_CHECKOUT.
+cmake_minimum_required(VERSION 3.22)
+project(consumer LANGUAGES CXX)
+enable_testing()
+
+if(SPMD_CHECKOUT)
+  set(SPMD_BUILD_TOOLS OFF)
+  add_subdirectory(${SPMD_CHECKOUT} spmd)
+else()
+  find_package(spmd 0.1 REQUIRED COMPONENTS rules reshard ${MORE_COMPONENTS})
+endif()
+
+add_executable(consumer main.cc)
+target_link_libraries(consumer PRIVATE spmd::rules spmd::reshard)
