@@ -7,6 +7,8 @@
 #include "spmd/graph/planning/completion.h"
 #include "spmd/graph/planning/partition.h"
 #include "spmd/graph/planning/problem.h"
+#include "spmd/graph/rewrite.h"
+#include "spmd/graph/schedule.h"
 
 namespace spmd::planning {
 namespace {
@@ -28,12 +30,25 @@ absl::Status Check(const Graph& model, const PlanSpec& spec) {
   return absl::OkStatus();
 }
 
+absl::Status RewriteModel(Prepared& prepared, const PlanSpec& spec, const Registry& registry) {
+  std::vector<int32_t> annotations;  // most models have no bias, and so never need these
+  const auto is_annotated = [&](TensorId tensor) {
+    if (annotations.empty()) {
+      std::vector<bool> matched(spec.shard.size());
+      annotations = MatchPatterns(prepared.graph, spec.shard, matched);
+    }
+    return annotations[tensor] != kNone;
+  };
+  return PromoteBiases(prepared.graph, is_annotated, prepared.rewrites, registry);
+}
+
 }  // namespace
 
 absl::StatusOr<Prepared> Prepare(Graph model, const PlanSpec& spec, bool train,
                                  const Registry& registry) {
   SPMD_RETURN_IF_ERROR(Check(model, spec));
   Prepared prepared{std::move(model)};
+  if (spec.rewrite) SPMD_RETURN_IF_ERROR(RewriteModel(prepared, spec, registry));
   if (train) {
     SPMD_ASSIGN_OR_RETURN(prepared.graph,
                           TrainingStep(std::move(prepared.graph), spec.training, registry));
@@ -55,6 +70,7 @@ GraphPlan Finish(GraphPlan plan, Prepared prepared, PlanSpec spec) {
   plan.graph = std::move(prepared.graph);
   plan.spec = std::move(spec);
   plan.rewrites.insert(plan.rewrites.begin(), prepared.rewrites.begin(), prepared.rewrites.end());
+  ScheduleGradients(plan);
   return plan;
 }
 
