@@ -1,0 +1,329 @@
+#include "spmd/frontend/pt2/model.h"
+
+#include <rapidjson/document.h>
+#include <rapidjson/error/en.h>
+
+#include <cmath>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/strip.h"
+
+#include "spmd/error.h"
+#include "spmd/text.h"
+
+namespace spmd::pt2 {
+namespace {
+
+using Element = rapidjson::Value;
+
+constexpr absl::string_view kModelMember = "models/model.json";
+
+std::optional<DType> DTypeOfCode(int64_t code) {
+  constexpr std::pair<int, DType> kCodes[] = {
+      {1, DType::kUint8}, {2, DType::kInt8},     {3, DType::kInt16},   {4, DType::kInt32},
+      {5, DType::kInt64}, {6, DType::kFloat16},  {7, DType::kFloat32}, {8, DType::kFloat64},
+      {12, DType::kBool}, {13, DType::kBfloat16}};
+  for (const auto& [known, dtype] : kCodes) {
+    if (code == known) return dtype;
+  }
+  return std::nullopt;
+}
+
+absl::string_view View(const Element& text) { return {text.GetString(), text.GetStringLength()}; }
+
+// Reads one JSON member into the model. It keeps its first error, and gives empty values for
+// whatever is missing.
+class ModelReader {
+ public:
+  explicit ModelReader(Model& model) : model_(model) {}
+
+  // Calls `read` with the root of `member`.
+  template <typename Read>
+  absl::Status ReadMember(Zip& zip, absl::string_view member, const Read& read) {
+    std::string& text = model_.texts.emplace_back();
+    SPMD_ASSIGN_OR_RETURN(text, zip.Read(member, kMaxJsonBytes));
+    rapidjson::Document document;
+    document.ParseInsitu<rapidjson::kParseIterativeFlag | rapidjson::kParseFullPrecisionFlag>(
+        text.data());
+    if (document.HasParseError()) {
+      return Invalid(member, "not valid JSON at byte ", document.GetErrorOffset(), ": ",
+                     rapidjson::GetParseError_En(document.GetParseError()));
+    }
+    read(document);
+    return Within(member, status_);
+  }
+
+  void ReadProgram(const Element& root) {
+    const int64_t major = Integer(Get(Get(root, "schema_version"), "major"));
+    if (status_.ok() && major != kSchemaMajor) {
+      const Element* const torch = Find(root, "torch_version");
+      status_ = Invalid("", "its schema has version ", major, ", from PyTorch ",
+                        torch == nullptr ? "" : Text(*torch).substr(0, 40),
+                        ", but spmd reads version ", kSchemaMajor,
+                        major > kSchemaMajor ? "; use a newer spmd or an older PyTorch"
+                                             : "; export it with a newer PyTorch");
+    }
+    if (!status_.ok()) return;
+    const Element& module = Get(root, "graph_module");
+    const ExportedGraph& graph = *ReadGraph(Get(module, "graph"), 0);
+    const Element& signature = Get(module, "signature");
+    model_.inputs = ReadPorts(Get(signature, "input_specs"));
+    model_.outputs = ReadPorts(Get(signature, "output_specs"));
+    Check(model_.inputs.size() == graph.inputs.size() &&
+              model_.outputs.size() == graph.outputs.size(),
+          "a spec for each of the graph's inputs and outputs");
+    for (const auto& range : Members(Get(root, "range_constraints"))) {
+      const auto bound = [&](absl::string_view key) {
+        const Element* const value = Find(range.value, key);
+        return value == nullptr ? std::nullopt : std::optional(Integer(*value));
+      };
+      model_.bounds[View(range.name)] = {bound("min_val"), bound("max_val")};
+    }
+  }
+
+  void ReadPayloads(const Element& root, absl::string_view folder) {
+    for (const auto& entry : Members(Get(root, "config"))) {
+      Payload& payload = model_.payloads[View(entry.name)];
+      payload.member = absl::StrCat(folder, Text(Get(entry.value, "path_name")));
+      payload.pickled = Bool(Get(entry.value, "use_pickle"));
+      if (!payload.pickled) payload.meta = ReadMeta(Get(entry.value, "tensor_meta"));
+    }
+  }
+
+ private:
+  bool Check(bool holds, const char* what) {
+    if (!holds && status_.ok()) {
+      status_ = Invalid("", "\"", absl::CHexEscape(key_.substr(0, 80)), "\" should hold ", what,
+                        ", so torch.export did not write this");
+    }
+    return holds;
+  }
+
+  // Null counts as absent.
+  const Element* Find(const Element& object, absl::string_view key) {
+    for (const auto& member : Members(object)) {
+      if (View(member.name) != key) continue;
+      key_ = key;
+      return member.value.IsNull() ? nullptr : &member.value;
+    }
+    return nullptr;
+  }
+
+  const Element& Get(const Element& object, absl::string_view key) {
+    const Element* const found = Find(object, key);
+    key_ = key;
+    return Check(found != nullptr, "a value") ? *found : no_members_;
+  }
+
+  Element::ConstObject Members(const Element& object) {
+    return (Check(object.IsObject(), "an object") ? object : no_members_).GetObject();
+  }
+  Element::ConstArray Items(const Element& list) {
+    return (Check(list.IsArray(), "a list") ? list : no_items_).GetArray();
+  }
+  absl::string_view Text(const Element& text) {
+    return Check(text.IsString(), "a string") ? View(text) : "";
+  }
+  bool Bool(const Element& flag) { return Check(flag.IsBool(), "a bool") && flag.GetBool(); }
+  int64_t Integer(const Element& integer) {
+    return Check(integer.IsInt64(), "an integer") ? integer.GetInt64() : 0;
+  }
+  // Infinities and NaN are strings.
+  double Number(const Element& number) {
+    if (double value = 0; number.IsString() && absl::SimpleAtod(View(number), &value)) return value;
+    return Check(number.IsNumber(), "a number") ? number.GetDouble() : 0;
+  }
+
+  // A union is an object with one member.
+  std::pair<absl::string_view, const Element*> Choice(const Element& object) {
+    const auto members = Members(object);
+    if (!Check(members.MemberCount() == 1, "objects with one key")) return {"", &no_members_};
+    return {key_ = View(members.begin()->name), &members.begin()->value};
+  }
+
+  double ReadExample(absl::string_view kind, const Element& value) {
+    return kind == "as_bool" ? static_cast<double>(Bool(value)) : Number(value);
+  }
+
+  Symbolic ReadSymbolic(const Element& element) {
+    const auto [kind, value] = Choice(element);
+    if (kind != "as_expr") return {ReadExample(kind, *value)};
+    Symbolic symbolic{std::nan(""), Text(Get(*value, "expr_str"))};
+    if (const Element* const hint = Find(*value, "hint")) {
+      const auto [hint_kind, example] = Choice(*hint);
+      symbolic.example = ReadExample(hint_kind, *example);
+    }
+    return symbolic;
+  }
+
+  TensorMeta ReadMeta(const Element& element) {
+    TensorMeta meta{DTypeOfCode(Integer(Get(element, "dtype"))),
+                    Bool(Get(element, "requires_grad")),
+                    Text(Get(Get(element, "device"), "type")) == "meta"};
+    for (const Element& size : Items(Get(element, "sizes")))
+      meta.sizes.push_back(ReadSymbolic(size));
+    for (const Element& stride : Items(Get(element, "strides"))) {
+      meta.strides.push_back(ReadSymbolic(stride));
+    }
+    Check(meta.strides.size() == meta.sizes.size(), "a stride for each size");
+    meta.offset = ReadSymbolic(Get(element, "storage_offset"));
+    return meta;
+  }
+
+  Argument ReadArgument(const Element& element, int depth) {
+    const auto [kind, value] = Choice(element);
+    return ReadArgument(kind, *value, depth);
+  }
+
+  Argument ReadArgument(absl::string_view kind, const Element& value, int depth) {
+    const auto constant = [](Value known) { return Argument{.constant = std::move(known)}; };
+    if (!Check(depth <= kMaxNesting, "less deeply nested values")) return {};
+    if (kind == "as_tensor") return {.kind = Argument::kTensor, .name = Text(Get(value, "name"))};
+    if (kind == "as_int") return constant(Value::Integer(Integer(value)));
+    if (kind == "as_float") return constant(Value::Float(Number(value)));
+    if (kind == "as_bool") return constant(Value::Bool(Bool(value)));
+    if (kind == "as_string") return constant(Value::Text(Text(value)));
+    if (kind == "as_optional_tensor") return ReadArgument(value, depth + 1);
+    if (kind == "as_none" || kind == "as_device" || kind == "as_layout" ||
+        kind == "as_memory_format") {
+      return {};
+    }
+    if (kind == "as_scalar_type") {
+      if (const auto dtype = DTypeOfCode(Integer(value)))
+        return constant(Value::Text(Name(*dtype)));
+    } else if (kind == "as_graph") {
+      return {.kind = Argument::kGraph,
+              .name = Text(Get(value, "name")),
+              .graph = ReadGraph(Get(value, "graph"), depth + 1)};
+    } else if (absl::string_view one = kind; absl::ConsumeSuffix(&one, "s")) {
+      Argument list{Argument::kList};
+      list.items.reserve(Items(value).Size());
+      for (const Element& item : Items(value))
+        list.items.push_back(ReadArgument(one, item, depth + 1));
+      return list;
+    } else if (absl::StartsWith(kind, "as_sym_")) {
+      const auto [inner, given] = Choice(value);
+      if (inner != "as_name") return ReadArgument(inner, *given, depth + 1);
+      const Value::Kind type = kind == "as_sym_int"    ? Value::kInteger
+                               : kind == "as_sym_bool" ? Value::kBool
+                                                       : Value::kFloat;
+      return {.kind = Argument::kSymbol, .name = Text(*given), .constant = {type}};
+    }
+    return {.kind = Argument::kUnsupported, .name = kind};
+  }
+
+  std::vector<Argument> ReadArguments(const Element& list, int depth) {
+    std::vector<Argument> arguments;
+    for (const Element& item : Items(list)) arguments.push_back(ReadArgument(item, depth));
+    return arguments;
+  }
+
+  ExportedNode ReadNode(const Element& element, int depth) {
+    ExportedNode node{Text(Get(element, "target"))};
+    if (const Element* const stack = Find(Get(element, "metadata"), "nn_module_stack")) {
+      node.modules = Text(*stack);
+    }
+    const auto inputs = Items(Get(element, "inputs"));
+    node.inputs.reserve(inputs.Size());
+    for (const Element& input : inputs) {
+      node.inputs.push_back(ReadArgument(Get(input, "arg"), depth));
+      node.inputs.back().keyword = Text(Get(input, "name"));
+    }
+    node.outputs = ReadArguments(Get(element, "outputs"), depth);
+    return node;
+  }
+
+  const ExportedGraph* ReadGraph(const Element& element, int depth) {
+    ExportedGraph& graph = model_.graphs.emplace_back();
+    graph.inputs = ReadArguments(Get(element, "inputs"), depth);
+    graph.outputs = ReadArguments(Get(element, "outputs"), depth);
+    for (const Element& node : Items(Get(element, "nodes"))) {
+      if (status_.ok()) graph.nodes.push_back(ReadNode(node, depth));
+    }
+    const auto tensors = Members(Get(element, "tensor_values"));
+    graph.tensors.reserve(std::min<size_t>(tensors.MemberCount(), kMaxNodes));
+    for (const auto& tensor : tensors) {
+      if (status_.ok()) graph.tensors.try_emplace(View(tensor.name), ReadMeta(tensor.value));
+    }
+    for (const char* const key : {"sym_int_values", "sym_bool_values", "sym_float_values"}) {
+      const Element* const symbols = Find(element, key);
+      for (const auto& symbol : Members(symbols == nullptr ? no_members_ : *symbols)) {
+        graph.symbols[View(symbol.name)] = ReadSymbolic(symbol.value);
+      }
+    }
+    return &graph;
+  }
+
+  std::vector<Port> ReadPorts(const Element& list) {
+    std::vector<Port> ports;
+    for (const Element& item : Items(list)) {
+      const auto [kind, spec] = Choice(item);
+      Port& port = ports.emplace_back(Port{kind});
+      for (const char* const key : {"parameter_name", "buffer_name", "tensor_constant_name"}) {
+        if (const Element* const name = Find(*spec, key)) port.target = Text(*name);
+      }
+    }
+    return ports;
+  }
+
+  Model& model_;
+  absl::Status status_;
+  absl::string_view key_;  // the last that was looked up
+  const Element no_members_{rapidjson::kObjectType};
+  const Element no_items_{rapidjson::kArrayType};
+};
+
+absl::Status CheckContainer(Zip& zip) {
+  if (zip.Has("data.pkl")) {
+    return Invalid("",
+                   "this is a pickle from torch.save or torch.jit.save, which spmd never runs; ",
+                   "write the model with torch.export.save");
+  }
+  if (zip.Has("serialized_exported_program.json")) {
+    return Invalid("",
+                   "this archive has the layout of an older PyTorch; export it with a newer one");
+  }
+  if (!zip.Has("archive_format")) {
+    return Invalid("",
+                   "this zip is no torch.export archive, since it has no member archive_format");
+  }
+  constexpr std::pair<const char*, const char*> kMarks[] = {
+      {"archive_format", "pt2"}, {"archive_version", "0"}, {"byteorder", "little"}};
+  constexpr int kLongestMark = 64;
+  for (const auto& [member, wanted] : kMarks) {
+    SPMD_ASSIGN_OR_RETURN(const std::string mark, zip.Read(member, kLongestMark));
+    if (absl::StripAsciiWhitespace(mark) == wanted) continue;
+    return Invalid(
+        member, "is \"", absl::CHexEscape(mark), "\", but spmd reads only \"", wanted,
+        "\"; a newer PyTorch, or another program or kind of machine, wrote this archive");
+  }
+  if (zip.Has(kModelMember)) return absl::OkStatus();
+  return Invalid("", "the archive has no ", kModelMember,
+                 "; it may hold only compiled code. Write it with torch.export.save");
+}
+
+}  // namespace
+
+absl::Status ReadModel(Zip& zip, Model& model) {
+  SPMD_RETURN_IF_ERROR(CheckContainer(zip));
+  ModelReader reader(model);
+  SPMD_RETURN_IF_ERROR(
+      reader.ReadMember(zip, kModelMember, [&](const Element& root) { reader.ReadProgram(root); }));
+  for (const char* const kind : {"weights", "constants"}) {
+    const std::string folder = absl::StrCat("data/", kind, "/");
+    if (zip.Has(folder + "model.pt")) {
+      return Invalid(folder + "model.pt",
+                     "is a pickle, which spmd never runs; export the model with a newer PyTorch");
+    }
+    SPMD_RETURN_IF_ERROR(
+        reader.ReadMember(zip, absl::StrCat(folder, "model_", kind, "_config.json"),
+                          [&](const Element& root) { reader.ReadPayloads(root, folder); }));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace spmd::pt2
