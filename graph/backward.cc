@@ -19,22 +19,48 @@ Slots DifferentiableInputs(const Query& query) {
   return slots;
 }
 
+// Which tensors depend on a parameter by a way that a gradient can take back.
+class Trained {
+ public:
+  explicit Trained(const Graph& graph) : tensors(graph.tensors.size()) {
+    for (const Call& call : graph.calls)
+      differentiable_.push_back(DifferentiableInputs(call.query));
+    for (size_t t = 0; t < tensors.size(); ++t)
+      tensors[t] = graph.tensors[t].role == Role::kParameter;
+    for (const GraphNode& node : graph.nodes) {
+      if (std::ranges::count(InputsOf(node), true) == 0) continue;
+      const bool feeds_partner = node.kind == GraphNode::kRepeat || node.kind == GraphNode::kElse;
+      for (TensorId output : (feeds_partner ? graph.nodes[node.partner] : node).outputs) {
+        if (output != kNone && IsFloat(graph.type(output).dtype)) tensors[output] = true;
+      }
+    }
+  }
+
+  Slots InputsOf(const GraphNode& node) const {
+    Slots slots(node.inputs.size());
+    for (size_t i = 0; i < slots.size() && !node.stops_gradient; ++i) {
+      slots[i] = node.inputs[i] != kNone && tensors[node.inputs[i]] &&
+                 (node.kind != GraphNode::kCall || differentiable_[node.call][i]);
+    }
+    return slots;
+  }
+
+  std::vector<bool> tensors;
+
+ private:
+  std::vector<Slots> differentiable_;  // by call
+};
+
 class Differentiator {
  public:
   explicit Differentiator(GraphBuilder& builder)
       : builder_(builder),
         graph_(builder.graph()),
-        trained_(graph_.tensors.size()),
-        grads_(graph_.tensors.size(), kNone) {
-    for (const Call& call : graph_.calls)
-      differentiable_.push_back(DifferentiableInputs(call.query));
-    for (size_t t = 0; t < trained_.size(); ++t)
-      trained_[t] = graph_.tensors[t].role == Role::kParameter;
-    for (const GraphNode& node : graph_.nodes) Spread(node);
-  }
+        trained_(graph_),
+        grads_(graph_.tensors.size(), kNone) {}
 
   absl::StatusOr<std::vector<TensorId>> Run(TensorId loss, TensorId seed) && {
-    if (!trained_[loss]) {
+    if (!trained_.tensors[loss]) {
       return Invalid("outputs[0]", NameOf(graph_, loss),
                      " depends on no parameter, so there is nothing to train");
     }
@@ -48,23 +74,6 @@ class Differentiator {
   }
 
  private:
-  Slots TrainedInputs(const GraphNode& node) const {
-    Slots slots(node.inputs.size());
-    for (size_t i = 0; i < slots.size() && !node.stops_gradient; ++i) {
-      slots[i] = node.inputs[i] != kNone && trained_[node.inputs[i]] &&
-                 (node.kind != GraphNode::kCall || differentiable_[node.call][i]);
-    }
-    return slots;
-  }
-
-  void Spread(const GraphNode& node) {
-    if (std::ranges::count(TrainedInputs(node), true) == 0) return;
-    const bool feeds_partner = node.kind == GraphNode::kRepeat || node.kind == GraphNode::kElse;
-    for (TensorId output : (feeds_partner ? graph_.nodes[node.partner] : node).outputs) {
-      if (output != kNone && IsFloat(graph_.type(output).dtype)) trained_[output] = true;
-    }
-  }
-
   absl::Status Differentiate(int32_t index) {
     TensorIds output_grads;
     for (TensorId output : graph_.nodes[index].outputs) {
@@ -77,11 +86,11 @@ class Differentiator {
     if (node.kind != GraphNode::kCall) {
       return Invalid("", "the loss depends on parameters through the ", NameOf(graph_, node),
                      " that gives ", NameOf(graph_, node.outputs[0]),
-                     ", which has no gradient; write out a loop's trips, or choose with `where`");
+                     ", which has no gradient; write out its trips");
     }
     builder_.SetScope(graph_.scopes[node.scope]);
     SPMD_ASSIGN_OR_RETURN(const TensorIds terms,
-                          builder_.AddGradient(index, output_grads, TrainedInputs(node)));
+                          builder_.AddGradient(index, output_grads, trained_.InputsOf(node)));
     for (size_t i = 0; i < terms.size(); ++i) {
       if (terms[i] != kNone) SPMD_RETURN_IF_ERROR(AddTerm(node.inputs[i], terms[i]));
     }
@@ -101,14 +110,15 @@ class Differentiator {
 
   GraphBuilder& builder_;
   const Graph& graph_;
-  std::vector<Slots> differentiable_;  // by call
-  std::vector<bool> trained_;          // by tensor: it depends on a parameter
+  const Trained trained_;
   std::vector<TensorId> grads_;
   const Op* add_ = nullptr;
   Attrs add_attrs_;
 };
 
 }  // namespace
+
+std::vector<bool> TrainedTensors(const Graph& graph) { return Trained(graph).tensors; }
 
 absl::StatusOr<std::vector<TensorId>> AddBackwardPass(TensorId loss, TensorId seed,
                                                       GraphBuilder& builder) {

@@ -7,6 +7,7 @@
 
 #include "spmd/error.h"
 #include "spmd/graph/backward.h"
+#include "spmd/graph/branches.h"
 #include "spmd/text.h"
 
 namespace spmd {
@@ -250,6 +251,7 @@ class StepBuilder {
 absl::StatusOr<Graph> TrainingStep(Graph model, const Training& training,
                                    const Registry& registry) {
   SPMD_RETURN_IF_ERROR(Check(training));
+  SPMD_ASSIGN_OR_RETURN(model, SelectBetweenBranches(std::move(model), registry));
   return StepBuilder(std::move(model), training, registry).Run();
 }
 

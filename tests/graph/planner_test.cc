@@ -204,6 +204,23 @@ TEST(TrainingStep, KeepsAnAveragePendingThroughAProduct) {
   EXPECT_THAT(PlanGraph(graph, SpecOn("dp=2"), true), FailsWith("would give wrong values"));
 }
 
+TEST(TrainingStep, TakesTheGradientOfTheBranchThatRuns) {
+  Model model;
+  const TensorId w = model.Weight("w", "[2]");
+  Ok(model.If(model.Op("less_than", {model.Input("zero", "[1]"), model.Op("sum", {w})})));
+  Ok(model.Else({model.Op("sqrt", {w})}));
+  const TensorId result = Ok(model.EndIf({model.Op("square", {w})}))[0];
+  const GraphPlan plan = Ok(PlanGraph(model.Done({result}), SpecOn("a=2", {{"w", "[?@a]"}}), true));
+  const auto gradient = [&](std::vector<double> at) {
+    GraphValidateOptions options{.values = {{"w", std::move(at)}, {"zero", std::vector<double>{0}}},
+                                 .keep_outputs = true};
+    const GraphVerdict verdict = Ok(ValidateGraphPlan(plan, *Ok(MakeBackend()), options));
+    return std::get<std::vector<double>>(verdict.outputs.at(1).elements);
+  };
+  EXPECT_THAT(gradient({4, 16}), ElementsAre(0.25, 0.125));
+  EXPECT_THAT(gradient({-4, -1}), ElementsAre(-8, -2));  // where the square root is NaN
+}
+
 TEST(TrainingStep, SyncsTheNormAndFoundInfOnceOverTheAxesThatCutGradients) {
   PlanSpec spec = SpecOn(
       "dp=2,tp=2", {{"x", "[?@dp,?]"}, {"layers.0.up", "[?,?@tp]"}, {"layers.0.down", "[?@tp,?]"}});
@@ -276,8 +293,10 @@ TEST(Builder, NamesTheFault) {
   Ok(model.Else({inner}));
   EXPECT_THAT(model.Apply("exp", {inner}), FailsWith("only inside"));
   EXPECT_THAT(model.EndIf({model.Op("sum", {w})}), FailsWith("must be like"));
-  EXPECT_THAT(TrainingStep(model.Done({Ok(model.EndIf({w}))[0]}), {}),
-              FailsWith("has no gradient"));
+  const TensorId carried = Ok(model.BeginLoop(Ok(model.EndIf({w}))))[0];
+  Ok(model.While(model.Op("any", {carried})));
+  Ok(model.EndLoop({carried}));
+  EXPECT_THAT(TrainingStep(model.Done({carried}), {}), FailsWith("has no gradient"));
 }
 
 }  // namespace
