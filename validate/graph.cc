@@ -2,15 +2,61 @@
 
 #include <algorithm>
 #include <cmath>
+#include <optional>
 #include <utility>
+#include <vector>
 
 #include "spmd/error.h"
 #include "spmd/validate/piecewise.h"
+#include "spmd/validate/reference.h"
 #include "spmd/validate/structure.h"
 #include "spmd/validate/whole_run.h"
 
 namespace spmd {
 namespace {
+
+// The most that a whole run may take, and the most for which it is the default.
+constexpr RunSize kMaxWholeRun = {.work = 2e11, .elements = 2e8};
+constexpr RunSize kQuickWholeRun = {.work = 4e9, .elements = 4e7};
+
+// An estimate for all devices together. Requires that every op has a rule.
+absl::StatusOr<RunSize> WholeRunSize(const GraphPlan& plan) {
+  // An action takes as much memory on each device as this many elements do.
+  constexpr double kActionElements = 256;
+  const Graph& graph = plan.graph;
+  const auto devices = static_cast<double>(plan.spec.mesh.size());
+  RunSize size = {.elements = kActionElements * devices * plan.actions.size()};
+  for (const Tensor& tensor : graph.tensors)
+    size.elements += Elements(graph.types[tensor.type].shape);
+  for (VersionId version = 0; version < plan.versions.size(); ++version) {
+    const Shape& shape = graph.type(plan.versions[version].tensor).shape;
+    size.elements += devices * LargestShard(shape, plan.layout(version));
+  }
+  if (size.elements > kMaxWholeRun.elements) return size;
+
+  std::vector<std::optional<RunSize>> calls(graph.calls.size());
+  double inner = 0;  // the most that one op holds
+  std::vector<double> trips = {1};
+  for (const Action& action : plan.actions) {
+    if (action.kind != Action::kNode) continue;
+    const GraphNode& node = graph.nodes[action.node];
+    if (node.kind == GraphNode::kLoop) trips.push_back(trips.back() * node.trips);
+    if (node.kind == GraphNode::kRepeat) trips.pop_back();
+    if (node.kind >= GraphNode::kLoop) continue;
+    if (!calls[node.call]) {
+      SPMD_ASSIGN_OR_RETURN(calls[node.call], ReferenceSize(graph.calls[node.call].query));
+    }
+    int64_t shares = 1;
+    for (const std::optional<TensorSpec>& input : plan.rulings[action.detail].decision.inputs) {
+      if (input) shares = std::max(shares, GroupSize(PartsOf(input->layout.all_cuts())));
+    }
+    const double copies = devices / static_cast<double>(shares);
+    size.work += trips.back() * calls[node.call]->work * (1 + copies);
+    inner = std::max(inner, calls[node.call]->elements);
+  }
+  size.elements += inner;
+  return size;
+}
 
 // Fails, with the reason, unless the plan can run whole within `limit`.
 absl::Status CheckRunsWhole(const GraphPlan& plan, const RunSize& limit) {

@@ -1,7 +1,6 @@
 #include "spmd/validate/lower_graph.h"
 
 #include <algorithm>
-#include <array>
 #include <tuple>
 #include <utility>
 
@@ -10,6 +9,7 @@
 #include "spmd/error.h"
 #include "spmd/reshard/lower.h"
 #include "spmd/rules/lower.h"
+#include "spmd/validate/device_writer.h"
 #include "spmd/validate/fragment.h"
 #include "spmd/validate/structure.h"
 #include "spmd/validate/trial.h"
@@ -17,7 +17,7 @@
 namespace spmd {
 namespace {
 
-using Ids = absl::Span<const int32_t>;  // tensors or versions, by slot
+using Ids = DeviceWriter::Ids;
 
 // Which results of an op are wanted.
 using Wanted = std::vector<bool>;
@@ -47,64 +47,6 @@ absl::StatusOr<DeviceProgram> OpFragment(const Query& query, const Wanted& wante
   Prune(fragment);
   return fragment;
 }
-
-// One device's program as it grows, and where it holds each tensor or version.
-class Device {
- public:
-  Device(DeviceProgram& program, size_t ids) : program_(&program), values_(ids, kNoValue) {}
-
-  DeviceProgram& program() { return *program_; }
-
-  void AddInput(int32_t id, DType dtype) {
-    values_[id] = program_->inputs.emplace_back(program_->NewValue(dtype));
-  }
-  void AddOutput(int32_t id) { program_->outputs.push_back(values_[id]); }
-
-  std::vector<ValueId> Read(Ids ids) const {
-    std::vector<ValueId> values;
-    for (int32_t id : ids) values.push_back(id == kNone ? kNoValue : values_[id]);
-    return values;
-  }
-  void Write(Ids ids, const std::vector<ValueId>& values) {
-    for (size_t slot = 0; slot < ids.size(); ++slot) {
-      if (ids[slot] != kNone) values_[ids[slot]] = values[slot];
-    }
-  }
-
-  void AddControl(GraphNode::Kind kind, Ids inputs, Ids outputs, std::string label) {
-    Control control = {static_cast<Control::Kind>(kind - GraphNode::kLoop), Read(inputs)};
-    for (size_t slot = 0; slot < outputs.size(); ++slot) {
-      control.results.push_back(program_->NewValue(program_->dtypes[control.operands[slot]]));
-    }
-    Write(outputs, control.results);
-    program_->body.push_back({std::move(control), std::move(label)});
-  }
-
-  ValueId AddZeros(DType dtype, int64_t count) {
-    const ValueId zeros = program_->NewValue(dtype);
-    program_->body.push_back({Constant{zeros, std::vector<int64_t>(count)}, "zeros"});
-    return zeros;
-  }
-
-  // Puts the instructions from `first` on, which are those of `action`, on its stream. An action
-  // without any hands its wait on to the stream's next instruction.
-  void EndAction(const Action& action, size_t first) {
-    std::vector<Instruction>& body = program_->body;
-    int32_t& wait = waits_[action.on_communication_stream ? 1 : 0];
-    if (action.waits_for != kNone) wait = std::max(wait, ends_[action.waits_for]);
-    if (first < body.size()) body[first].waits_for = std::exchange(wait, kNoStep);
-    for (size_t step = first; step < body.size() && action.on_communication_stream; ++step) {
-      body[step].stream = Stream::kCommunication;
-    }
-    ends_.push_back(static_cast<int32_t>(body.size()) - 1);
-  }
-
- private:
-  DeviceProgram* program_;
-  std::vector<ValueId> values_;
-  std::vector<int32_t> ends_;                          // by action, its last instruction
-  std::array<int32_t, 2> waits_ = {kNoStep, kNoStep};  // by stream
-};
 
 // Follows the nesting of control flow, to tell which results can be seen from outside.
 class Outside {
@@ -157,22 +99,24 @@ class PlanLowering {
   void AddInput(VersionId version) {
     lowered_.inputs.push_back(version);
     const DType dtype = plan_.graph.type(plan_.versions[version].tensor).dtype;
-    for (Device& device : devices_) device.AddInput(version, dtype);
+    for (DeviceWriter& device : devices_) device.AddInput(version, dtype);
   }
 
   void AddOutput(VersionId version) {
     lowered_.outputs.push_back(version);
-    for (Device& device : devices_) device.AddOutput(version);
+    for (DeviceWriter& device : devices_) device.AddOutput(version);
   }
 
   absl::Status AddAction(const Action& action, const std::string& name) {
     std::vector<size_t> firsts;
-    for (Device& device : devices_) firsts.push_back(device.program().body.size());
+    firsts.reserve(devices_.size());
+    for (DeviceWriter& device : devices_) firsts.push_back(device.program().body.size());
     const size_t charged = lowered_.charges.size();
     if (action.kind != Action::kNode) {
       AddReshard(action);
     } else if (const GraphNode::Kind kind = KindOf(plan_, action); kind >= GraphNode::kLoop) {
-      for (Device& device : devices_) device.AddControl(kind, action.inputs, action.outputs, "");
+      for (DeviceWriter& device : devices_)
+        device.AddControl(kind, action.inputs, action.outputs, "");
     } else if (const absl::Status status = AddOp(action); !status.ok()) {
       return {status.code(), absl::StrCat(name, ": ", status.message())};
     }
@@ -228,7 +172,7 @@ class PlanLowering {
     }
     const VersionIds inputs = InputsOf(action);
     for (size_t position = 0; position < devices_.size(); ++position) {
-      Device& device = devices_[position];
+      DeviceWriter& device = devices_[position];
       std::vector<ValueId> arguments = device.Read(inputs);
       for (size_t slot = 0; slot < query.inputs.size(); ++slot) {
         if (inputs[slot] != kNone || !query.inputs[slot]) continue;
@@ -251,6 +195,7 @@ class PlanLowering {
     Program fragments;
     fragments.devices.resize(mesh_.size());
     std::vector<ValueId> values;
+    values.reserve(mesh_.size());
     for (DeviceProgram& fragment : fragments.devices) {
       values.push_back(fragment.inputs.emplace_back(fragment.NewValue(transition.from.dtype)));
     }
@@ -264,7 +209,7 @@ class PlanLowering {
     const auto [entry, added] = transitions_.try_emplace(action.detail);
     if (added) entry->second = TransitionFragments(transition);
     for (size_t position = 0; position < devices_.size(); ++position) {
-      Device& device = devices_[position];
+      DeviceWriter& device = devices_[position];
       const DeviceProgram& fragment = entry->second.devices[position];
       device.Write(action.outputs,
                    action.kind == Action::kBucket
@@ -279,7 +224,7 @@ class PlanLowering {
 
   std::vector<ValueId> AddBucket(const Action& action, const DeviceProgram& fragment,
                                  int64_t position) {
-    Device& device = devices_[position];
+    DeviceWriter& device = devices_[position];
     DeviceProgram& program = device.program();
     const TensorSpec& vector = plan_.transitions[action.detail].from;
     std::vector<int64_t> ends = {0};
@@ -307,7 +252,7 @@ class PlanLowering {
   const Mesh& mesh_;
   const Watch watch_;
   GraphProgram lowered_;
-  std::vector<Device> devices_;
+  std::vector<DeviceWriter> devices_;
   std::vector<const Action*> ran_;                                              // by node
   absl::flat_hash_map<std::tuple<int32_t, int32_t, Wanted>, Program> rulings_;  // by call too
   absl::flat_hash_map<int32_t, Program> transitions_;
@@ -317,7 +262,7 @@ class PlanLowering {
 
 absl::StatusOr<GraphProgram> LowerGraph(const Graph& graph, Watch watch) {
   GraphProgram lowered;
-  Device device(lowered.program.devices.emplace_back(), graph.tensors.size());
+  DeviceWriter device(lowered.program.devices.emplace_back(), graph.tensors.size());
   for (TensorId t = 0; t < graph.tensors.size(); ++t) {
     if (!IsSource(graph.tensors[t].role)) continue;
     lowered.inputs.push_back(t);
@@ -345,7 +290,7 @@ absl::StatusOr<GraphProgram> LowerGraph(const Graph& graph, Watch watch) {
     std::ranges::remove_copy(outside.After(node.kind, node.outputs), std::back_inserter(visible),
                              kNone);
   }
-  lowered.outputs = watch == Watch::kOutputs ? graph.outputs : std::move(visible);
+  lowered.outputs = watch == Watch::kOutputs ? graph.outputs : visible;
   for (TensorId output : lowered.outputs) device.AddOutput(output);
   return lowered;
 }

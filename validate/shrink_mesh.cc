@@ -29,8 +29,8 @@ class MeshMap {
       map.ends_[part.axis].insert({part.pre, part.pre * part.size, mesh.Axis(part.axis).size});
     }
     for (map.cap_ = devices; map.cap_ > 1; --map.cap_) {
-      std::vector<int64_t> shape;
-      for (int axis = 0; axis < mesh.rank(); ++axis) shape.push_back(map.End(axis, INT32_MAX));
+      std::vector<int64_t> shape(mesh.rank());
+      for (int axis = 0; axis < mesh.rank(); ++axis) shape[axis] = map.End(axis, INT32_MAX);
       if (Elements(shape) > devices) continue;
       map.mesh_ = *Mesh::Make(std::move(shape), mesh.names());
       map.shortens_ = std::ranges::any_of(used, [&](AxisPart part) { return map(part) != part; });
@@ -200,6 +200,7 @@ std::optional<std::pair<Mesh, Transition>> OnSmallerMesh(const Mesh& mesh, Trans
   Shape& shape = transition.from.shape;
   for (int dim = 0; dim < shape.size(); ++dim) {
     std::vector<Cuts> cuts;
+    cuts.reserve(layouts.size());
     for (const Layout* layout : layouts) cuts.push_back(layout->cuts(dim));
     const std::optional<int64_t> size = FollowSize(shape[dim], cuts, mesh, *map);
     if (!size) return std::nullopt;

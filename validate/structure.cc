@@ -10,83 +10,11 @@
 
 #include "spmd/error.h"
 #include "spmd/graph/planning/annotations.h"
-#include "spmd/reshard/lower.h"
-#include "spmd/reshard/traffic.h"
 #include "spmd/text.h"
-#include "spmd/validate/traffic.h"
-#include "spmd/validate/trial.h"
+#include "spmd/validate/details.h"
 
 namespace spmd {
 namespace {
-
-template <typename... Pieces>
-[[gnu::cold]] absl::Status Wrong(const Pieces&... pieces) {
-  return absl::FailedPreconditionError(absl::StrCat(pieces...));
-}
-
-const TensorSpec* At(const Operands& tensors, size_t slot) {
-  return slot < tensors.size() && tensors[slot] ? &*tensors[slot] : nullptr;
-}
-
-// Whether both have the same slots, shapes and dtypes.
-bool SameTypes(const Operands& a, const Operands& b) {
-  for (size_t slot = 0; slot < std::max(a.size(), b.size()); ++slot) {
-    const TensorSpec* x = At(a, slot);
-    const TensorSpec* y = At(b, slot);
-    if (x && y ? x->shape != y->shape || x->dtype != y->dtype : x != y) return false;
-  }
-  return true;
-}
-
-absl::Status CheckRuling(const Ruling& ruling, const Call& call) {
-  const Query& query = ruling.query;
-  const Decision& decision = ruling.decision;
-  const bool gradient = call.query.direction == Direction::kGrad;
-  if (query.op != call.query.op || query.attrs != call.query.attrs ||
-      (query.direction == Direction::kGrad) != gradient ||
-      !SameTypes(query.inputs, call.query.inputs) || !SameTypes(decision.inputs, query.inputs) ||
-      !SameTypes(query.output_grads, call.query.output_grads) ||
-      !SameTypes(decision.output_grads, query.output_grads) ||
-      (!gradient && !SameTypes(decision.outputs, call.results))) {
-    return Wrong("its ruling is for another call");
-  }
-  if (!call.unknown.empty()) {
-    const bool replicated =
-        decision.inputs == call.query.inputs && decision.outputs == call.results;
-    return replicated ? absl::OkStatus() : Wrong("an op with no rule must run replicated");
-  }
-  const absl::StatusOr<Trial> trial = AsItStands(query, decision);
-  if (!trial.ok() || !SameTypes(decision.outputs, trial->answer.outputs) ||
-      !SameTypes(decision.input_grads, trial->answer.input_grads)) {
-    return Wrong("its ruling has other results than the op");
-  }
-  double listed = 0;
-  for (const InnerCollective& collective : ruling.collectives) listed += collective.bytes;
-  for (const double declared : {decision.bytes, listed}) {
-    if (SameBytes(declared, trial->decision().bytes)) continue;
-    return Wrong("it declares ", declared, " bytes, but with these layouts the op moves ",
-                 trial->decision().bytes);
-  }
-  return absl::OkStatus();
-}
-
-absl::Status CheckSteps(const Transition& transition, const Mesh& mesh) {
-  const Plan& plan = transition.plan;
-  const Layout* layout = &transition.from.layout;
-  double total = 0;
-  for (size_t index = 0; index < plan.steps.size(); ++index) {
-    const Step& step = plan.steps[index];
-    const double bytes = StepBytes(transition.from, {mesh, *layout}, step, mesh);
-    if (!SameBytes(step.bytes, bytes)) {
-      return Wrong(StepLabel(plan, index), " declares ", step.bytes, " bytes, but moves ", bytes);
-    }
-    total += bytes;
-    layout = &step.to;
-  }
-  if (*layout != transition.to) return Wrong("its steps do not end in its layout");
-  if (SameBytes(plan.bytes, total)) return absl::OkStatus();
-  return Wrong("it declares ", plan.bytes, " bytes, but its steps move ", total);
-}
 
 // Goes through the actions in order, and follows which versions can be read.
 class Walk {
@@ -113,7 +41,7 @@ class Walk {
       const VersionId home = plan_.homes[t];
       if (home == kNone) continue;
       if (values_[plan_.versions[home].tensor] != values_[t]) {
-        return Wrong("the home of ", NameOf(graph_, t), " is ", Describe(home));
+        return Wrong("the home of ", NameOf(graph_, t), " is ", Describe(plan_, home));
       }
       if (IsSource(graph_.tensors[t].role)) states_[home].written = states_[home].live = true;
     }
@@ -139,11 +67,6 @@ class Walk {
     const Action* action;  // that of its kLoop or kElse
   };
 
-  std::string Describe(VersionId version) const {
-    return absl::StrCat(NameOf(graph_, plan_.versions[version].tensor), " as ",
-                        ToText(plan_.tensor(version), mesh_));
-  }
-
   absl::Status Check(int32_t index) {
     const Action& action = plan_.actions[index];
     const bool control = KindOf(plan_, action) >= GraphNode::kLoop;
@@ -158,7 +81,8 @@ class Walk {
     if (control) SPMD_RETURN_IF_ERROR(CheckControl(action));
     for (VersionId output : action.outputs) {
       if (output == kNone) continue;
-      if (states_[output].written) return Wrong("it writes ", Describe(output), " a second time");
+      if (states_[output].written)
+        return Wrong("it writes ", Describe(plan_, output), " a second time");
       states_[output] = {true, true, index};
       written_.push_back(output);
     }
@@ -169,7 +93,7 @@ class Walk {
   absl::Status CheckReadable(VersionId version, const Action& reader, int32_t seen) const {
     const State& state = states_[version];
     if (!state.live) {
-      return Wrong("it reads ", Describe(version),
+      return Wrong("it reads ", Describe(plan_, version),
                    state.written ? ", outside the loop or branch that writes it"
                                  : ", which nothing has written");
     }
@@ -177,7 +101,7 @@ class Walk {
         plan_.actions[state.writer].on_communication_stream == reader.on_communication_stream) {
       return absl::OkStatus();
     }
-    return Wrong("it reads ", Describe(version), " without waiting for the event of action ",
+    return Wrong("it reads ", Describe(plan_, version), " without waiting for the event of action ",
                  state.writer, ", which writes it on the other stream");
   }
 
@@ -187,14 +111,14 @@ class Walk {
             : tensor != kNone && values_[plan_.versions[version].tensor] == values_[tensor]) {
       return absl::OkStatus();
     }
-    return Wrong("it has ", version == kNone ? "nothing" : Describe(version), " in place of ",
-                 tensor == kNone ? "nothing" : NameOf(graph_, tensor));
+    return Wrong("it has ", version == kNone ? "nothing" : Describe(plan_, version),
+                 " in place of ", tensor == kNone ? "nothing" : NameOf(graph_, tensor));
   }
 
   absl::Status CheckLies(VersionId version, const Layout& layout) const {
     if (plan_.layout(version) == layout) return absl::OkStatus();
     const TensorSpec& type = graph_.type(plan_.versions[version].tensor);
-    return Wrong("it has ", Describe(version), ", but works on ",
+    return Wrong("it has ", Describe(plan_, version), ", but works on ",
                  ToText({type.shape, type.dtype, layout}, mesh_));
   }
 
@@ -238,7 +162,7 @@ class Walk {
         node.kind == GraphNode::kGradient ? decision.input_grads : decision.outputs;
     for (size_t slot = 0; slot < action.outputs.size(); ++slot) {
       if (action.outputs[slot] == kNone) continue;
-      if (At(results, slot) == nullptr) return Wrong("its ruling has no result ", slot);
+      if (slot >= results.size() || !results[slot]) return Wrong("its ruling has no result ", slot);
       SPMD_RETURN_IF_ERROR(CheckLies(action.outputs[slot], results[slot]->layout));
     }
     return absl::OkStatus();
@@ -258,7 +182,8 @@ class Walk {
     if (kind == GraphNode::kIf) scopes_.push_back({written_.size(), nullptr});
     if (kind == GraphNode::kIf || kind == GraphNode::kWhile) {
       if (plan_.layout(action.inputs[0]).is_replicated()) return absl::OkStatus();
-      return Wrong("its predicate is ", Describe(action.inputs[0]), ", so devices may disagree");
+      return Wrong("its predicate is ", Describe(plan_, action.inputs[0]),
+                   ", so devices may disagree");
     }
     for (; written_.size() > scopes_.back().first; written_.pop_back()) {
       states_[written_.back()].live = false;
@@ -283,35 +208,12 @@ class Walk {
     if (transitions_.insert(action.detail).second) {
       SPMD_RETURN_IF_ERROR(CheckSteps(transition, mesh_));
     }
-    if (action.kind == Action::kBucket) return CheckBucket(action, transition);
+    if (action.kind == Action::kBucket) return CheckBucket(plan_, action);
     if (plan_.tensor(action.inputs[0]) != transition.from) {
-      return Wrong("it has ", Describe(action.inputs[0]), ", but starts from ",
+      return Wrong("it has ", Describe(plan_, action.inputs[0]), ", but starts from ",
                    ToText(transition.from, mesh_));
     }
     return CheckLies(action.outputs[0], transition.to);
-  }
-
-  absl::Status CheckBucket(const Action& action, const Transition& transition) const {
-    const TensorSpec& vector = transition.from;
-    if (vector.rank() != 1 || vector.layout.is_cut() || !transition.to.is_replicated()) {
-      return Wrong("a bucket must reduce a whole vector");
-    }
-    int64_t length = 0;
-    for (size_t i = 0; i < action.inputs.size(); ++i) {
-      const TensorSpec input = plan_.tensor(action.inputs[i]);
-      Layout terms = plan_.layout(action.outputs[i]);
-      AxisParts pending = terms.partial();
-      pending.insert(pending.end(), vector.layout.partial().begin(), vector.layout.partial().end());
-      const bool same_kind = !terms.is_partial() || terms.reduce() == vector.layout.reduce();
-      terms.SetPartial(std::move(pending), vector.layout.reduce());
-      if (input.dtype != vector.dtype || !same_kind || input.layout != terms) {
-        return Wrong("reducing ", ToText(vector, mesh_), " does not turn ",
-                     Describe(action.inputs[i]), " into ", Describe(action.outputs[i]));
-      }
-      length = std::min(length + LargestShard(input.shape, input.layout), kMaxElements + 1);
-    }
-    if (length == vector.shape[0]) return absl::OkStatus();
-    return Wrong("it reduces ", vector.shape[0], " elements, but its inputs have ", length);
   }
 
   absl::Status CheckEnd() const {
@@ -321,12 +223,12 @@ class Walk {
     for (TensorId t = 0; t < graph_.tensors.size(); ++t) {
       const VersionId home = plan_.homes[t];
       if (home == kNone) continue;
-      if (!states_[home].written) return Wrong("nothing writes ", Describe(home));
+      if (!states_[home].written) return Wrong("nothing writes ", Describe(plan_, home));
       if (annotations[t] == kNone) continue;
       const Annotation& annotation = plan_.spec.shard[annotations[t]];
       TensorSpec wanted = {graph_.type(t).shape, graph_.type(t).dtype, annotation.layout};
       if (!Normalize(mesh_, wanted).ok() || wanted.layout != plan_.layout(home)) {
-        return Wrong("the plan has ", Describe(home), ", against the annotation \"",
+        return Wrong("the plan has ", Describe(plan_, home), ", against the annotation \"",
                      annotation.pattern, "\"");
       }
     }
@@ -338,11 +240,12 @@ class Walk {
       const TensorId source = graph_.tensors[output].replaces;
       if (source != kNone && plan_.homes[source] != kNone) {
         if (plan_.layout(home) == plan_.layout(plan_.homes[source])) continue;
-        return Wrong("the plan leaves ", Describe(home), ", but its next step starts from ",
-                     Describe(plan_.homes[source]));
+        return Wrong("the plan leaves ", Describe(plan_, home), ", but its next step starts from ",
+                     Describe(plan_, plan_.homes[source]));
       }
       if (plan_.layout(home).is_partial() && annotations[output] == kNone) {
-        return Wrong("the plan leaves the output ", Describe(home), ", with a reduction pending");
+        return Wrong("the plan leaves the output ", Describe(plan_, home),
+                     ", with a reduction pending");
       }
     }
     return absl::OkStatus();

@@ -151,7 +151,7 @@ absl::Status CheckGraph(const Graph& graph) {
   return CheckIndices("outputs", graph.outputs, graph.tensors);
 }
 
-absl::Status CheckRuling(const Ruling& ruling, const Mesh& mesh) {
+absl::Status CheckTensors(const Ruling& ruling, const Mesh& mesh) {
   const Query& query = ruling.query;
   const Decision& decision = ruling.decision;
   for (const Operands* side : {&query.inputs, &query.outputs, &query.output_grads, &decision.inputs,
@@ -214,7 +214,7 @@ absl::Status CheckWellFormed(const GraphPlan& plan) {
   }
   SPMD_RETURN_IF_ERROR(CheckIndices("homes", plan.homes, plan.versions, kOptional));
   SPMD_RETURN_IF_ERROR(CheckEach("rulings", plan.rulings,
-                                 [&](const Ruling& ruling) { return CheckRuling(ruling, mesh); }));
+                                 [&](const Ruling& ruling) { return CheckTensors(ruling, mesh); }));
   SPMD_RETURN_IF_ERROR(CheckEach("transitions", plan.transitions, [&](const Transition& moved) {
     return CheckTransition(moved, mesh);
   }));

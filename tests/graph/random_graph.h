@@ -273,13 +273,13 @@ class RandomGraph {
     return alike.empty() || random_.OneIn(4) ? Parameter(type(x).shape, x) : random_.Pick(alike);
   }
 
-  TensorId Parameter(Shape shape, TensorId like) {
-    return Source(Role::kParameter, std::move(shape), type(like).dtype);
+  TensorId Parameter(const Shape& shape, TensorId like) {
+    return Source(Role::kParameter, shape, type(like).dtype);
   }
 
-  TensorId Source(Role role, Shape shape, DType dtype, Contents contents = {}) {
+  TensorId Source(Role role, const Shape& shape, DType dtype, Contents contents = {}) {
     const std::string name = absl::StrCat(role == Role::kInput ? "x" : "w", count_++);
-    return Ok(builder_.AddSource(name, role, std::move(shape), dtype, std::move(contents)));
+    return Ok(builder_.AddSource(name, role, shape, dtype, std::move(contents)));
   }
 
   TensorId Apply(const char* op, TensorIds inputs, const NamedAttrs& attrs = {}) {
