@@ -196,6 +196,10 @@ void RunValidate(const CommandOptions& options, std::istream& in, Printer& print
         return ValidateSavedPlan(*request.json, options, request.catalogue.registry(), backend,
                                  out);
       }
+      if (const PlanFlags& flags = options.plan;
+          flags.check || !(flags.inputs + flags.outputs).empty()) {
+        return Invalid("", "--whole, --piecewise, --inputs and --outputs are for a saved plan");
+      }
       if (request.IsAboutReshard()) {
         SPMD_ASSIGN_OR_RETURN(const ReshardRequest reshard, request.AsReshard());
         return ValidateReshardRequest(reshard, options, backend, out);

@@ -133,6 +133,26 @@ std::string PlaceOf(const Graph& graph, int32_t node) {
   return absl::StrCat(NameOf(graph, graph.nodes[node]), scope.empty() ? "" : " in ", scope);
 }
 
+std::vector<NameGroup> GroupNames(const Graph& graph,
+                                  absl::FunctionRef<std::string(TensorId)> text) {
+  std::vector<NameGroup> groups;
+  absl::flat_hash_map<std::string, size_t> places;
+  ForEachName(graph, [&](const std::string& name, TensorId tensor) {
+    std::string own = text(tensor);
+    if (own.empty()) return;
+    const std::string key = absl::StrCat(Name(graph.tensors[tensor].role), own, Folded(name));
+    const size_t place = places.try_emplace(key, groups.size()).first->second;
+    if (place == groups.size()) groups.push_back({name, std::move(own), tensor});
+    if (++groups[place].count == 2) groups[place].name = Folded(name);
+  });
+  return groups;
+}
+
+std::string HomeText(const GraphPlan& plan, TensorId tensor) {
+  const VersionId home = plan.homes[tensor];
+  return home == kNone ? "" : ToText(plan.tensor(home), plan.spec.mesh);
+}
+
 std::vector<CollectiveNote> NotesOf(const GraphPlan& plan, const Summary& summary) {
   const NoteTaker taker(plan);
   std::vector<CollectiveNote> notes;

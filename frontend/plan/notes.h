@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/strings/string_view.h"
 
 #include "spmd/graph/summary.h"
@@ -32,6 +33,21 @@ void ForEachName(const Graph& graph, Visit visit) {
   }
   for (const auto& [name, tensor] : graph.aliases) visit(name, tensor);
 }
+
+// Tensors of one role whose names fold alike and that have the same text.
+struct NameGroup {
+  std::string name;  // folded if there are several
+  std::string text;
+  TensorId first;
+  int64_t count = 0;
+};
+
+// Leaves out the tensors whose text is empty.
+std::vector<NameGroup> GroupNames(const Graph& graph,
+                                  absl::FunctionRef<std::string(TensorId)> text);
+
+// The tensor in its home layout, or "" if it has none.
+std::string HomeText(const GraphPlan& plan, TensorId tensor);
 
 struct CollectiveNote {
   std::string op;       // of the action's node; empty if it has none

@@ -114,29 +114,20 @@ void WriteLayout(const TensorSpec& tensor, const Mesh& mesh, JsonWriter& json) {
   json.EndArray().EndObject();
 }
 
-// Names that fold alike and lie alike are one entry, and each distinct layout is written once.
+// Each distinct layout is written once.
 void WriteTensors(const GraphPlan& plan, JsonWriter& json) {
-  struct Entry {
-    std::string name;
-    Role role;
-    std::string layout;
-    int64_t count = 0;
-  };
-  std::vector<Entry> entries;
-  std::map<std::pair<std::string, std::string>, size_t> places;
+  const std::vector<NameGroup> groups =
+      GroupNames(plan.graph, [&](TensorId tensor) { return HomeText(plan, tensor); });
   std::map<std::string, VersionId> layouts;
-  ForEachName(plan.graph, [&](const std::string& name, TensorId tensor) {
-    if (plan.homes[tensor] == kNone) return;
-    const std::string text = ToText(plan.tensor(plan.homes[tensor]), plan.spec.mesh);
-    layouts.emplace(text, plan.homes[tensor]);
-    const auto [place, added] = places.try_emplace({Folded(name), text}, entries.size());
-    if (added) entries.push_back({name, plan.graph.tensors[tensor].role, text});
-    if (++entries[place->second].count == 2) entries[place->second].name = place->first.first;
-  });
   json.Key("tensors").BeginArray();
-  for (const Entry& entry : entries) {
-    json.BeginObject().Key("name").String(entry.name).Key("role").String(Name(entry.role));
-    json.Key("layout").String(entry.layout).Key("count").Integer(entry.count).EndObject();
+  for (const auto& [name, text, first, count] : groups) {
+    json.BeginObject().Key("name").String(name).Key("count").Integer(count);
+    json.Key("role")
+        .String(Name(plan.graph.tensors[first].role))
+        .Key("layout")
+        .String(text)
+        .EndObject();
+    layouts.emplace(text, plan.homes[first]);
   }
   json.EndArray().Key("layouts").BeginObject();
   for (const auto& [text, version] : layouts) {

@@ -1,7 +1,6 @@
 #include "spmd/frontend/plan/result_text.h"
 
 #include <algorithm>
-#include <map>
 #include <numeric>
 #include <set>
 #include <utility>
@@ -44,13 +43,18 @@ void AppendTraffic(const GraphPlan& plan, const Summary& summary, std::string& o
   AppendTable(rows, out);
 }
 
-void AppendGroup(const PlanResult& result, const CollectiveGroup& group, const std::string& reason,
-                 std::string& out) {
-  const PlanSpec& spec = result.plan.spec;
+// "all_reduce over tp".
+std::string KindText(const PlanResult& result, const CollectiveGroup& group) {
   const PlannedCollective& first = result.summary.collectives[group.first];
-  absl::StrAppendFormat(&out, "%6d x %-26s %10s  %s\n%9s%s", group.count,
-                        absl::StrCat(Name(first.kind), " over ", ToText(first.axes, spec.mesh)),
-                        BytesText(group.bytes), FirstOf(group.subjects, 1), "", reason);
+  return absl::StrCat(Name(first.kind), " over ", ToText(first.axes, result.plan.spec.mesh));
+}
+
+void AppendGroup(const PlanResult& result, const CollectiveGroup& group, const std::string& reason,
+                 size_t width, std::string& out) {
+  const PlanSpec& spec = result.plan.spec;
+  absl::StrAppendFormat(&out, "%6d x %-*s %10s  %s\n%9s%s", group.count, static_cast<int>(width),
+                        KindText(result, group), BytesText(group.bytes), FirstOf(group.subjects, 1),
+                        "", reason);
   std::vector<std::string> patterns;
   for (int32_t cause : group.causes) patterns.push_back('"' + spec.shard[cause].pattern + '"');
   absl::StrAppend(&out, patterns.empty() ? "" : "; caused by ", FirstOf(patterns, 2), "\n");
@@ -67,11 +71,14 @@ void AppendCollectives(const PlanResult& result, std::string& out) {
     rest.bytes += groups.back().bytes;
   }
   std::ranges::sort(groups, {}, &CollectiveGroup::first);
+  size_t width = 0;
+  for (const CollectiveGroup& group : groups)
+    width = std::max(width, KindText(result, group).size());
   for (Phase phase : kPhases) {
     std::string lines;
     for (const CollectiveGroup& group : groups) {
       if (plan.actions[summary.collectives[group.first].action].phase != phase) continue;
-      AppendGroup(result, group, notes[group.first].reason, lines);
+      AppendGroup(result, group, notes[group.first].reason, width, lines);
     }
     if (!lines.empty()) absl::StrAppend(&out, "\nCollectives, ", Name(phase), "\n", lines);
   }
@@ -129,40 +136,41 @@ void AppendTrials(const std::vector<MeshTrial>& trials, std::string& out) {
   AppendTable(rows, out);
 }
 
-// A row for each pattern and type among the tensors of `role`, with the number that it stands for.
-// `text` gives a tensor's type.
-template <typename Text>
-void AppendNames(const Graph& graph, Role role, absl::string_view title, Text text,
-                 std::string& out) {
-  Rows rows;
-  std::vector<int64_t> counts;
-  std::map<std::pair<std::string, std::string>, size_t> places;
-  ForEachName(graph, [&](const std::string& name, TensorId tensor) {
-    if (graph.tensors[tensor].role != role) return;
-    const auto [entry, added] = places.try_emplace({Folded(name), text(tensor)}, rows.size());
-    if (added) rows.push_back({name, entry->first.second, ""});
-    counts.resize(rows.size());
-    if (++counts[entry->second] == 1) return;
-    rows[entry->second] = {entry->first.first, entry->first.second,
-                           absl::StrCat("x ", counts[entry->second])};
-  });
-  if (rows.empty()) return;
-  if (rows.size() > kMostNames) {
-    rows[kMostNames] = {absl::StrCat("and ", rows.size() - kMostNames, " more; --json lists all")};
-    rows.resize(kMostNames + 1);
+void AppendNames(const Graph& graph, const std::vector<NameGroup>& groups, std::string& out) {
+  constexpr std::pair<Role, const char*> kTitles[] = {
+      {Role::kInput, "Inputs"},
+      {Role::kParameter, "Parameters"},
+      {Role::kBuffer, "Buffers"},
+      {Role::kState, "Optimizer state that lies unlike its parameter"},
+      {Role::kActivation, "Activations with names"}};
+  for (const auto& [role, title] : kTitles) {
+    Rows rows;
+    for (const auto& [name, text, first, count] : groups) {
+      if (graph.tensors[first].role != role) continue;
+      rows.push_back({name, text, count == 1 ? "" : absl::StrCat("x ", count)});
+    }
+    if (rows.empty()) continue;
+    if (rows.size() > kMostNames) {
+      rows[kMostNames] = {
+          absl::StrCat("and ", rows.size() - kMostNames, " more; --json lists all")};
+      rows.resize(kMostNames + 1);
+    }
+    absl::StrAppend(&out, "\n", title, "\n");
+    AppendTable(rows, out);
   }
-  absl::StrAppend(&out, "\n", title, "\n");
-  AppendTable(rows, out);
 }
 
 // What a search chose, which the spec does not say.
 void AppendChoices(const GraphPlan& plan, std::string& out) {
-  const auto text = [&](TensorId tensor) {
-    const VersionId home = plan.homes[tensor];
-    return home == kNone ? "unused" : ToText(plan.tensor(home), plan.spec.mesh);
+  const auto text = [&](TensorId id) -> std::string {
+    const Tensor& tensor = plan.graph.tensors[id];
+    if (tensor.role == Role::kInput || tensor.role == Role::kParameter) return HomeText(plan, id);
+    const bool is_moment = tensor.role == Role::kState && tensor.primal != kNone;
+    if (!is_moment || plan.layout(plan.homes[id]) == plan.layout(plan.homes[tensor.primal]))
+      return "";
+    return HomeText(plan, id);
   };
-  AppendNames(plan.graph, Role::kInput, "Inputs", text, out);
-  AppendNames(plan.graph, Role::kParameter, "Parameters", text, out);
+  AppendNames(plan.graph, GroupNames(plan.graph, text), out);
 }
 
 }  // namespace
@@ -192,10 +200,7 @@ void AppendModelText(const Graph& model, std::string& out) {
   absl::StrAppendFormat(&out, "A model of %s, whose parameters have %.0f elements (%s)\n",
                         Counted(std::ssize(model.nodes), "op"), elements, BytesText(bytes));
   const auto text = [&](TensorId tensor) { return ToText(model.type(tensor), Mesh()); };
-  AppendNames(model, Role::kInput, "Inputs", text, out);
-  AppendNames(model, Role::kParameter, "Parameters", text, out);
-  AppendNames(model, Role::kBuffer, "Buffers", text, out);
-  AppendNames(model, Role::kActivation, "Activations with names", text, out);
+  AppendNames(model, GroupNames(model, text), out);
 }
 
 }  // namespace spmd

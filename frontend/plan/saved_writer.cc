@@ -40,7 +40,8 @@ class PlanWriter {
       if (!tensors_[tensor].empty()) json_.Line(2).Strings({Name(kind), tensors_[tensor]});
     }
     json_.EndArray();
-    WriteTable("rulings", "r", plan_.rulings.size(), &PlanWriter::WriteRuling);
+    WriteTable("rulings", "r", plan_.rulings.size(), &PlanWriter::WriteRuling,
+               [&](int32_t ruling) { return users_[ruling] != kNone; });
     WriteTable("transitions", "t", plan_.transitions.size(), &PlanWriter::WriteTransition);
     json_.Line(1).Key("given").BeginArray();
     for (TensorId tensor : order_) {
@@ -96,11 +97,14 @@ class PlanWriter {
     if (index != kNone) json_.Key(key).String(absl::StrCat(prefix, index));
   }
 
-  void WriteTable(absl::string_view key, absl::string_view prefix, size_t count,
-                  void (PlanWriter::*write)(int32_t)) {
+  // `write` gives the members of an entry; there is none for an index that `is_used` refuses.
+  void WriteTable(
+      absl::string_view key, absl::string_view prefix, size_t count,
+      void (PlanWriter::*write)(int32_t),
+      absl::FunctionRef<bool(int32_t)> is_used = [](int32_t) { return true; }) {
     json_.Line(1).Key(key).BeginObject();
     for (int32_t index = 0; index < count; ++index) {
-      if (write == &PlanWriter::WriteRuling && users_[index] == kNone) continue;
+      if (!is_used(index)) continue;
       json_.Line(2).Key(absl::StrCat(prefix, index)).BeginObject();
       (this->*write)(index);
       json_.EndObject();

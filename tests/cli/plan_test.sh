@@ -27,11 +27,19 @@ expect 2 'not valid JSON' validate <(head -c 2000 "$scratch/plan.json")
 expect 2 'conflict' "${moe[@]}" --strict
 expect 2 '--spec: is missing' plan examples/moe/graph.json --train
 expect 2 'requires --validate' "${moe[@]}" --backend mpi
+expect 2 'are for a saved plan' validate examples/mlp.jsonl --whole
 expect 2 'add --auto' "${moe[@]}" --time-limit 1
 expect 2 'this is not a graph' plan examples/moe/ep.json
 expect 2 'cannot read examples' plan examples
 expect 2 'cannot write' "${moe[@]}" --report "$scratch/missing/plan.html"
 expect 2 'named twice' "${moe[@]}" --save "$scratch/a" --report "$scratch/a"
+
+# A search shows its runners-up, and the spec that it saves gives the same costs.
+search=(plan examples/moe/graph.json --train)
+expect 0 'Meshes that fit' "${search[@]}" --devices 4 --node-size 2 --save-spec "$scratch/found.json"
+costs=$("$spmd" "${search[@]}" --devices 4 --node-size 2 | grep -A2 '^Traffic  ')
+expect 0 "${costs:?}" "${search[@]}" --spec "$scratch/found.json"
+expect 0 '"lower_bound_seconds":' "${moe[@]}" --auto --time-limit 5 --json
 
 # With weights of 0, the output is the bias, and a step of SGD takes 0.001 * 2 * 2 / 32 from it.
 echo '{"up": 0, "bias": 2}' >"$scratch/inputs.json"
