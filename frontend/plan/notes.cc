@@ -19,10 +19,29 @@ bool IsPerParameter(Purpose purpose) {
          purpose == Purpose::kUpdate;
 }
 
+// As ForEachName, but only for names that tell a reader something. An archive numbers its nodes
+// through all layers, as "linear_93", so of its activations only the modules' outputs count.
+template <typename Visit>
+void ForEachTellingName(const Graph& graph, Visit visit) {
+  const auto is_output = [](const std::string& name) { return name.ends_with(":output"); };
+  const bool has_outputs =
+      std::ranges::any_of(graph.aliases, [&](const auto& alias) { return is_output(alias.first); });
+  ForEachName(graph, [&](const std::string& name, TensorId tensor) {
+    const bool is_computed = graph.tensors[tensor].role == Role::kActivation;
+    if (!has_outputs || !is_computed || is_output(name)) visit(name, tensor);
+  });
+}
+
 class NoteTaker {
  public:
   explicit NoteTaker(const GraphPlan& plan)
-      : plan_(plan), graph_(plan.graph), origins_(plan.versions.size(), kNone) {
+      : plan_(plan),
+        graph_(plan.graph),
+        origins_(plan.versions.size(), kNone),
+        names_(graph_.tensors.size()) {
+    ForEachTellingName(graph_, [&](const std::string& name, TensorId tensor) {
+      if (names_[tensor].data() != graph_.tensors[tensor].name.data()) names_[tensor] = name;
+    });
     for (const Action& action : plan.actions) {
       int32_t origin = action.kind == Action::kNode ? action.node : kNone;
       for (VersionId input : action.inputs) {
@@ -50,13 +69,22 @@ class NoteTaker {
         *std::ranges::find_if(versions, [](VersionId id) { return id != kNone; });
     note.tensor = NameOf(graph_, plan_.versions[version].tensor);
     const int32_t origin = inside ? action.node : origins_[version];
-    note.subject =
-        note.tensor.starts_with('%') && origin != kNone ? PlaceOf(graph_, origin) : note.tensor;
+    note.subject = Subject(plan_.versions[version].tensor, origin);
     note.reason = Reason(collective, version, note.op);
     return note;
   }
 
  private:
+  std::string Subject(TensorId id, int32_t origin) const {
+    const Tensor& tensor = graph_.tensors[id];
+    if (!names_[id].empty()) return std::string(names_[id]);
+    if (tensor.replaces != kNone) return absl::StrCat(names_[tensor.replaces], ".next");
+    if (tensor.primal != kNone && !names_[tensor.primal].empty()) {
+      return absl::StrCat(names_[tensor.primal], ".grad");
+    }
+    return origin == kNone ? NameOf(graph_, id) : PlaceOf(graph_, origin);
+  }
+
   std::string Finishes(VersionId version) const {
     const int32_t origin = origins_[version];
     const std::string what = absl::StrCat("finishes the ", Name(plan_.layout(version).reduce()));
@@ -104,6 +132,8 @@ class NoteTaker {
   const Graph& graph_;
   // By version, the node that computed it or, if that passed a reduction on, that began this.
   std::vector<int32_t> origins_;
+  // By tensor, its own name if that is telling, else its last such alias: the innermost module's.
+  std::vector<absl::string_view> names_;
 };
 
 }  // namespace
@@ -122,8 +152,10 @@ std::string Folded(absl::string_view name) {
   std::string folded;
   const char* dot = "";
   for (const absl::string_view part : absl::StrSplit(name, '.')) {
-    const bool is_index = !part.empty() && std::ranges::all_of(part, absl::ascii_isdigit);
-    absl::StrAppend(&folded, std::exchange(dot, "."), is_index ? "*" : part);
+    const absl::string_view index = part.substr(0, part.find(':'));
+    const bool folds = !index.empty() && std::ranges::all_of(index, absl::ascii_isdigit);
+    absl::StrAppend(&folded, std::exchange(dot, "."), folds ? "*" : index,
+                    part.substr(index.size()));
   }
   return folded;
 }
@@ -137,7 +169,7 @@ std::vector<NameGroup> GroupNames(const Graph& graph,
                                   absl::FunctionRef<std::string(TensorId)> text) {
   std::vector<NameGroup> groups;
   absl::flat_hash_map<std::string, size_t> places;
-  ForEachName(graph, [&](const std::string& name, TensorId tensor) {
+  ForEachTellingName(graph, [&](const std::string& name, TensorId tensor) {
     std::string own = text(tensor);
     if (own.empty()) return;
     const std::string key = absl::StrCat(Name(graph.tensors[tensor].role), own, Folded(name));

@@ -42,7 +42,7 @@ struct NameGroup {
   int64_t count = 0;
 };
 
-// Leaves out the tensors whose text is empty.
+// Leaves out the tensors whose text is empty, and the numbered names of an archive's nodes.
 std::vector<NameGroup> GroupNames(const Graph& graph,
                                   absl::FunctionRef<std::string(TensorId)> text);
 

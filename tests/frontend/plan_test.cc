@@ -11,6 +11,7 @@
 #include "spmd/frontend/plan/result_json.h"
 #include "spmd/frontend/plan/result_text.h"
 #include "spmd/frontend/plan/saved_plan.h"
+#include "spmd/graph/builder.h"
 #include "spmd/text.h"
 #include "spmd/validate/graph.h"
 #include "tests/status_matchers.h"
@@ -289,6 +290,28 @@ TEST(Result, FoldsLayersIntoTheSameFewLines) {
               testing::ContainsRegex(R"(40 x all_reduce over tp .* layers\.\*\.mlp\.out)"));
   EXPECT_THAT(text(40),
               HasSubstr(R"(finishes the sum that matmul left, for add; caused by "*.wo")"));
+}
+
+TEST(Result, GoesByModulesWhereNodesAreNumbered) {
+  GraphBuilder builder;
+  TensorId x = Ok(builder.AddSource("x", Role::kInput, {4, 64}, DType::kFloat32));
+  for (const std::string layer : {"0", "1", "2"}) {
+    const std::string scope = "layers." + layer;
+    builder.SetScope(scope);
+    x = Ok(builder.Apply("matmul", {x, Ok(builder.AddSource(scope + ".w", Role::kParameter,
+                                                            {64, 64}, DType::kFloat32))}));
+    Ok(builder.Name(x, "linear_" + layer));
+    Ok(builder.Name(x, scope + ":output"));
+  }
+  const Graph graph = Ok(std::move(builder).Finish({x}));
+  const SpecFile file =
+      Ok(SpecFileOf("{`mesh`: `tp=2`, `shard`: {`*.w`: [0, null], `*:output`: `replicated`}}"));
+  std::string text;
+  AppendModelText(graph, text);
+  AppendPlanText(Ok(MakePlan(graph, file, false, {})), text);
+  EXPECT_THAT(text, HasSubstr("layers.*:output  f32[4,64]  x 3"));
+  EXPECT_THAT(text, testing::ContainsRegex(R"(3 x all_reduce over tp .* layers\.\*:output)"));
+  EXPECT_THAT(text, Not(HasSubstr("linear_")));
 }
 
 TEST(Page, KeepsNamesAsText) {

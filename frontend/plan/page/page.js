@@ -264,7 +264,7 @@ function chooseTensor(tensor) {
 }
 
 function listTensors() {
-  const query = $("tensor-filter").value.toLowerCase().replace(/(^|\.)\d+(?=\.|$)/g, "$1*");
+  const query = $("tensor-filter").value.toLowerCase().replace(/(^|\.)\d+(?=[.:]|$)/g, "$1*");
   const typed = $("tensor-filter").value.toLowerCase();
   const found = plan.tensors
     .filter(({ name }) => [query, typed].some((text) => name.toLowerCase().includes(text)))
