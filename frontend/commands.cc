@@ -10,6 +10,7 @@
 #include "spmd/frontend/op_json.h"
 #include "spmd/frontend/op_report.h"
 #include "spmd/frontend/plan/command.h"
+#include "spmd/frontend/pt2/aten_names.h"
 #include "spmd/frontend/reshard_report.h"
 #include "spmd/frontend/tensor_json.h"
 #include "spmd/frontend/verdict_report.h"
@@ -105,6 +106,12 @@ void ServeNames(const CommandOptions& options, const std::vector<std::string>& n
   }
   std::vector<const Op*> ops;
   for (const std::string& name : names.empty() ? catalogue.registry().Names() : names) {
+    if (IsAtenName(name)) {
+      const absl::StatusOr<std::vector<const Op*>> parts = AtenParts(name, catalogue.registry());
+      if (!parts.ok()) printer.PrintError(parts.status());
+      if (parts.ok()) ops.insert(ops.end(), parts->begin(), parts->end());
+      continue;
+    }
     const absl::StatusOr<const Op*> op = catalogue.registry().Find(name);
     op.ok() ? ops.push_back(*op) : printer.PrintError(op.status());
   }
@@ -298,7 +305,9 @@ void RunSample(const CommandOptions& options, std::istream&, Printer& printer) {
 }
 
 void RunStrategies(const CommandOptions& options, std::istream&, Printer& printer) {
-  if (options.words.empty()) return printer.PrintError(Invalid("", "name an op"));
+  if (options.words.empty() || IsAtenName(options.words[0])) {
+    return printer.PrintError(Invalid("", "name an op of the catalogue; `spmd ops` lists them"));
+  }
   const absl::StatusOr<Mesh> mesh = options.mesh.empty() ? LineOf(2) : MeshOption(options);
   if (!mesh.ok()) return printer.PrintError(mesh.status());
   if (mesh->rank() != 1) {

@@ -5,7 +5,9 @@
 
 #include "absl/strings/match.h"
 
+#include "spmd/frontend/pt2/aten_names.h"
 #include "spmd/frontend/tensor_json.h"
+#include "spmd/rules/examples.h"
 #include "spmd/rules/resize.h"
 #include "spmd/text.h"
 
@@ -160,9 +162,7 @@ absl::StatusOr<Decision> ClaimOfCall(Query& query) {
   return claim;
 }
 
-}  // namespace
-
-absl::StatusOr<Attrs> ReadAttrs(Json json, const Op& op) {
+absl::StatusOr<NamedAttrs> ReadNamedAttrs(Json json) {
   if (!json.is_null() && json.type() != Json::kObject) return json.Expected("an object");
   NamedAttrs attrs;
   attrs.reserve(json.size());
@@ -170,6 +170,41 @@ absl::StatusOr<Attrs> ReadAttrs(Json json, const Op& op) {
     SPMD_ASSIGN_OR_RETURN(AttrValue value, ReadAttrValue(member));
     attrs.emplace_back(std::string(member.key()), std::move(value));
   }
+  return attrs;
+}
+
+// The attributes and the inputs. An ATen name has no op until they are known.
+absl::Status ReadCall(Json json, absl::string_view name, const Mesh& mesh, const Registry& registry,
+                      Query& query) {
+  if (query.op != nullptr) {
+    SPMD_ASSIGN_OR_RETURN(query.attrs, ReadAttrs(json["attrs"], *query.op));
+    return ReadOperands(json["inputs"], {}, mesh, query.inputs);
+  }
+  SPMD_ASSIGN_OR_RETURN(const NamedAttrs attrs, ReadNamedAttrs(json["attrs"]));
+  SPMD_RETURN_IF_ERROR(ReadOperands(json["inputs"], {}, mesh, query.inputs));
+  const Direction direction = query.direction;
+  SPMD_ASSIGN_OR_RETURN(query, AtenQuery(name, query.inputs, attrs, registry));
+  query.direction = direction;
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Query> ParseNamedCall(absl::string_view name, const std::vector<std::string>& words,
+                                     const Mesh& mesh, const Registry& registry) {
+  if (!IsAtenName(name)) {
+    SPMD_ASSIGN_OR_RETURN(const Op* op, registry.Find(name));
+    return ParseCall(*op, words, mesh);
+  }
+  Query given;
+  SPMD_ASSIGN_OR_RETURN(const NamedAttrs attrs, ParseOperands(words, mesh, given));
+  SPMD_ASSIGN_OR_RETURN(Query query, AtenQuery(name, given.inputs, attrs, registry));
+  query.outputs = std::move(given.outputs);
+  return query;
+}
+
+}  // namespace
+
+absl::StatusOr<Attrs> ReadAttrs(Json json, const Op& op) {
+  SPMD_ASSIGN_OR_RETURN(const NamedAttrs attrs, ReadNamedAttrs(json));
   return op.Bind(attrs);
 }
 
@@ -179,11 +214,12 @@ absl::StatusOr<OpRequest> ReadOpRequest(Json json, const Registry& registry) {
   OpRequest request;
   Query& query = request.query;
   SPMD_ASSIGN_OR_RETURN(const absl::string_view name, json["op"].String());
-  SPMD_ASSIGN_OR_RETURN(query.op, json["op"].Place(registry.Find(name)));
+  if (!IsAtenName(name)) {
+    SPMD_ASSIGN_OR_RETURN(query.op, json["op"].Place(registry.Find(name)));
+  }
   SPMD_ASSIGN_OR_RETURN(query.direction, ReadDirection(json["direction"]));
   SPMD_ASSIGN_OR_RETURN(request.mesh, ReadMesh(json["mesh"]));
-  SPMD_ASSIGN_OR_RETURN(query.attrs, ReadAttrs(json["attrs"], *query.op));
-  SPMD_RETURN_IF_ERROR(ReadOperands(json["inputs"], {}, request.mesh, query.inputs));
+  SPMD_RETURN_IF_ERROR(ReadCall(json, name, request.mesh, registry, query));
   SPMD_RETURN_IF_ERROR(ReadOutputs(json, request.mesh, query));
   InferUnknownSizes(query);
   if (const Json claim = json["claim"]; !claim.is_null()) {
@@ -195,16 +231,15 @@ absl::StatusOr<OpRequest> ReadOpRequest(Json json, const Registry& registry) {
 absl::StatusOr<OpRequest> ParseOpRequest(const std::vector<std::string>& words, CallMode mode,
                                          const Mesh& mesh, const Registry& registry) {
   if (words.empty()) return Invalid("", "name an op and its inputs; `spmd ops` lists the ops");
-  SPMD_ASSIGN_OR_RETURN(const Op* op, registry.Find(words[0]));
   OpRequest request{mesh};
   Query& query = request.query;
-  SPMD_ASSIGN_OR_RETURN(
-      query, ParseCall(*op, std::vector<std::string>(words.begin() + 1, words.end()), mesh));
+  SPMD_ASSIGN_OR_RETURN(query,
+                        ParseNamedCall(words[0], {words.begin() + 1, words.end()}, mesh, registry));
   if (mode.claim) {
     SPMD_ASSIGN_OR_RETURN(request.claim, ClaimOfCall(query));
     return request;
   }
-  const bool wants_outputs = !query.outputs.empty() && op->has_meaning();
+  const bool wants_outputs = !query.outputs.empty() && query.op->has_meaning();
   query.direction =
       mode.direction.value_or(wants_outputs ? Direction::kBackward : Direction::kForward);
   if (query.direction != Direction::kForward && query.outputs.empty()) {
@@ -214,7 +249,7 @@ absl::StatusOr<OpRequest> ParseOpRequest(const std::vector<std::string>& words, 
   }
   if (query.direction == Direction::kGrad) {
     query.output_grads = query.outputs;
-    if (op->has_meaning()) query.outputs.clear();
+    if (query.op->has_meaning()) query.outputs.clear();
   }
   InferUnknownSizes(query);
   return request;

@@ -16,4 +16,9 @@ absl::StatusOr<std::vector<Query>> ExampleCalls(const Op& op);
 // call can show. Errors are placed at the key of the spec.
 absl::Status TryExamples(const Op& op);
 
+// The first half of ParseCall, which needs no op: gives `query` its tensors, and returns the
+// attributes.
+absl::StatusOr<NamedAttrs> ParseOperands(const std::vector<std::string>& words, const Mesh& mesh,
+                                         Query& query);
+
 }  // namespace spmd

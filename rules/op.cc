@@ -6,6 +6,7 @@
 #include "absl/strings/str_split.h"
 
 #include "spmd/error.h"
+#include "spmd/rules/examples.h"
 #include "spmd/rules/spec/form.h"
 #include "spmd/text.h"
 
@@ -22,9 +23,8 @@ absl::StatusOr<Attrs> Op::Bind(const NamedAttrs& attrs) const {
   return bound;
 }
 
-absl::StatusOr<Query> ParseCall(const Op& op, const std::vector<std::string>& words,
-                                const Mesh& mesh) {
-  Query query{.op = &op};
+absl::StatusOr<NamedAttrs> ParseOperands(const std::vector<std::string>& words, const Mesh& mesh,
+                                         Query& query) {
   NamedAttrs attrs;
   bool outputs = false;
   for (const std::string& word : words) {
@@ -45,6 +45,13 @@ absl::StatusOr<Query> ParseCall(const Op& op, const std::vector<std::string>& wo
       return Within(Indexed(outputs ? "outputs" : "inputs", operands.size()), tensor.status());
     }
   }
+  return attrs;
+}
+
+absl::StatusOr<Query> ParseCall(const Op& op, const std::vector<std::string>& words,
+                                const Mesh& mesh) {
+  Query query{.op = &op};
+  SPMD_ASSIGN_OR_RETURN(const NamedAttrs attrs, ParseOperands(words, mesh, query));
   SPMD_ASSIGN_OR_RETURN(query.attrs, op.Bind(attrs));
   return query;
 }

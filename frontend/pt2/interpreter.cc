@@ -117,7 +117,7 @@ absl::StatusOr<TensorId> Interpreter::Detach(TensorId tensor) {
 
 Value Interpreter::Invoke(const Overload& overload, const Body& body, Arguments arguments,
                           Frame frame) {
-  frame[kOwnSlot] = Value::Text(overload.key.substr(0, overload.key.find('.')));
+  frame[kOwnSlot] = Value::Text(overload.name());
   Bind(overload, std::move(arguments), frame);
   for (const Statement& statement : body) {
     if (statement.condition && !Holds(Evaluate(*statement.condition, frame))) continue;

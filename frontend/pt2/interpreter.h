@@ -35,6 +35,8 @@ class Interpreter {
   // Calls a catalogue op: arguments without a name are its inputs, and the others attributes.
   absl::StatusOr<Value> CallOp(const Op& op, const Arguments& arguments);
 
+  static bool IsBuiltin(absl::string_view name) { return Builtins().contains(name); }
+
   // Whether a gradient could flow from `tensor` to a parameter.
   bool IsTrained(TensorId tensor);
   bool stops_gradients() const { return stops_gradients_; }

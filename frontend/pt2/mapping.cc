@@ -75,7 +75,8 @@ const Overload* Mapping::Find(const Table& table, absl::string_view key) {
 std::vector<Overload> Mapping::OverloadsOf(absl::string_view name) const {
   std::vector<Overload> overloads;
   for (const absl::string_view key : keys_) {
-    if (key.substr(0, key.find('.')) == name) overloads.push_back(ops_.at(key));
+    const Overload& overload = ops_.at(key);
+    if (key == name || overload.name() == name) overloads.push_back(overload);
   }
   return overloads;
 }

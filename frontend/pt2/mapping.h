@@ -33,6 +33,9 @@ struct Entry {
 
 // One of an entry's names.
 struct Overload {
+  // "add", for "add.Tensor".
+  absl::string_view name() const { return key.substr(0, key.find('.')); }
+
   absl::string_view key;
   const Entry* entry;
 };
@@ -46,7 +49,7 @@ class Mapping {
   const Overload* FindOp(absl::string_view key) const { return Find(ops_, key); }
   const Overload* FindFunction(absl::string_view name) const { return Find(functions_, name); }
 
-  // The overloads of the op `name`, such as "add", in the order of the files.
+  // The overload `name` or, for a name such as "add", all of them in the order of the files.
   std::vector<Overload> OverloadsOf(absl::string_view name) const;
   const std::vector<std::string>& keys() const { return keys_; }
 

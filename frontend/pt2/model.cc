@@ -35,6 +35,40 @@ std::optional<DType> DTypeOfCode(int64_t code) {
 
 absl::string_view View(const Element& text) { return {text.GetString(), text.GetStringLength()}; }
 
+// A document that stops the parser's recursion. RapidJSON gives its handlers their names.
+class ShallowDocument : public rapidjson::Document {
+ public:
+  absl::Status ParseInPlace(std::string& text) {
+    rapidjson::ParseResult result;
+    auto parse = [&](rapidjson::Document&) {
+      constexpr int kFlags = rapidjson::kParseInsituFlag | rapidjson::kParseFullPrecisionFlag;
+      rapidjson::InsituStringStream stream(text.data());
+      result = rapidjson::Reader().Parse<kFlags>(stream, *this);
+      return !result.IsError();
+    };
+    Populate(parse);
+    if (!result.IsError()) return absl::OkStatus();
+    if (depth_ > kMaxDepth)
+      return Invalid("", "the JSON is nested deeper than the limit of ", kMaxDepth);
+    return Invalid("", "not valid JSON at byte ", result.Offset(), ": ",
+                   rapidjson::GetParseError_En(result.Code()));
+  }
+
+  bool StartObject() { return ++depth_ <= kMaxDepth && GenericDocument::StartObject(); }
+  bool StartArray() { return ++depth_ <= kMaxDepth && GenericDocument::StartArray(); }
+  bool EndObject(rapidjson::SizeType size) {
+    return --depth_ >= 0 && GenericDocument::EndObject(size);
+  }
+  bool EndArray(rapidjson::SizeType size) {
+    return --depth_ >= 0 && GenericDocument::EndArray(size);
+  }
+
+ private:
+  static constexpr int kMaxDepth = 256;  // a graph within a graph takes 7 levels
+
+  int depth_ = 0;
+};
+
 // Reads one JSON member into the model. It keeps its first error, and gives empty values for
 // whatever is missing.
 class ModelReader {
@@ -46,13 +80,8 @@ class ModelReader {
   absl::Status ReadMember(Zip& zip, absl::string_view member, const Read& read) {
     std::string& text = model_.texts.emplace_back();
     SPMD_ASSIGN_OR_RETURN(text, zip.Read(member, kMaxJsonBytes));
-    rapidjson::Document document;
-    document.ParseInsitu<rapidjson::kParseIterativeFlag | rapidjson::kParseFullPrecisionFlag>(
-        text.data());
-    if (document.HasParseError()) {
-      return Invalid(member, "not valid JSON at byte ", document.GetErrorOffset(), ": ",
-                     rapidjson::GetParseError_En(document.GetParseError()));
-    }
+    ShallowDocument document;
+    SPMD_RETURN_IF_ERROR(Within(member, document.ParseInPlace(text)));
     read(document);
     return Within(member, status_);
   }

@@ -49,7 +49,7 @@ auto Translator::TranslateHigherOrder(const ExportedNode& node, absl::string_vie
 auto Translator::Inline(absl::Span<const Argument> call, const Frame& frame)
     -> absl::StatusOr<Slots> {
   SPMD_ASSIGN_OR_RETURN(const Slots operands, SlotsOf(call.subspan(1), frame));
-  return Translate(*call[0].graph, operands, absl::StrCat(call[0].name, "/"));
+  return Translate(*call[0].graph, operands, call[0].name);
 }
 
 // `call` is a predicate, two graphs and a list of operands.
@@ -100,8 +100,8 @@ absl::StatusOr<TensorIds> Translator::TensorsOf(absl::Span<const Argument> argum
 
 // Runs a graph that may not write to its operands, and gives the tensors among its results.
 absl::StatusOr<TensorIds> Translator::Call(const Argument& graph, const TensorIds& inputs) {
-  SPMD_ASSIGN_OR_RETURN(const Slots slots, Translate(*graph.graph, NewVariables(inputs),
-                                                     absl::StrCat(graph.name, "/")));
+  SPMD_ASSIGN_OR_RETURN(const Slots slots,
+                        Translate(*graph.graph, NewVariables(inputs), graph.name));
   TensorIds results;
   for (VariableId slot : slots) {
     if (slot == kNone) continue;

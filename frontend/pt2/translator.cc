@@ -47,12 +47,13 @@ Translator::Translator(const Sizes& sizes, const Mapping& mapping, GraphBuilder&
       interpreter_(mapping, builder),
       variables_(interpreter_, builder.graph()) {}
 
-auto Translator::Translate(const ExportedGraph& graph, const Slots& inputs, std::string prefix)
+auto Translator::Translate(const ExportedGraph& graph, const Slots& inputs, absl::string_view name)
     -> absl::StatusOr<Slots> {
   if (inputs.size() != graph.inputs.size()) {
     return Invalid("", "its graph takes ", graph.inputs.size(), " operands, not ", inputs.size());
   }
-  Frame frame{graph, std::move(prefix)};
+  constexpr size_t kLongestName = 64;
+  Frame frame{graph, name.empty() ? "" : absl::StrCat(name.substr(0, kLongestName), "/")};
   frame.variables.reserve(graph.tensors.size());
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (inputs[i] != kNone) frame.variables[graph.inputs[i].name] = inputs[i];
@@ -109,6 +110,9 @@ absl::StatusOr<Value> Translator::ValueOf(const Argument& argument, const Frame&
     return Value::Of(tensor);
   }
   if (argument.kind == Argument::kList) {
+    if (argument.items.size() > kMaxOperands) {
+      return Invalid("", "a list has more than the limit of ", kMaxOperands, " items");
+    }
     Value list{Value::kList};
     list.items.reserve(argument.items.size());
     for (const Argument& item : argument.items) {
@@ -303,9 +307,10 @@ auto Translator::Keep(Step& step, Frame& frame) -> absl::StatusOr<Slots> {
     SPMD_RETURN_IF_ERROR(variables_.Write(base, step.results[0]));
     return Slots{base};
   }
-  Slots views = variables_.AddViews(
-      {*step.target.overload, std::move(step.arguments), std::move(step.types[0]), base},
-      step.results);
+  Slots views =
+      variables_.AddViews({*step.target.overload, std::move(step.arguments),
+                           std::move(step.types[0]), base, interpreter_.stops_gradients()},
+                          step.results);
   if (step.target.in_place) frame.variables[first.name] = views[0];  // as after t_ or detach_
   return views;
 }

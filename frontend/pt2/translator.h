@@ -21,9 +21,9 @@ class Translator {
   // The variables that a graph takes or gives; kNone for what is no tensor.
   using Slots = std::vector<VariableId>;
 
-  // The names of its tensors start with `prefix`. Errors are placed at a node's name.
+  // The tensors of a graph with a name are called "NAME/TENSOR". Errors are placed at a node.
   absl::StatusOr<Slots> Translate(const ExportedGraph& graph, const Slots& inputs,
-                                  std::string prefix = "");
+                                  absl::string_view name = "");
 
   // Names the outputs of the modules that are still running.
   void LeaveModules() { EnterModules(",,"); }

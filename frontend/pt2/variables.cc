@@ -64,7 +64,10 @@ absl::StatusOr<TensorId> Variables::Read(VariableId id) {
   }
   for (; !stale.empty(); stale.pop_back()) {
     Variable& view = variables_[stale.back()];
+    const bool stopped = interpreter_.stops_gradients();
+    interpreter_.StopGradients(view.view->stops_gradients);
     SPMD_ASSIGN_OR_RETURN(view.value, Run(view, view.view->overload.entry->body, kNone));
+    interpreter_.StopGradients(stopped);
     view.writes = writes;
   }
   return variables_[id].value;

@@ -20,6 +20,7 @@ struct ViewCall {
   Arguments arguments;
   TensorSpec recorded;
   VariableId base;
+  bool stops_gradients;
 };
 
 class Variables {
