@@ -129,7 +129,7 @@ absl::StatusOr<Emitter::Emitted> Emitter::EmitNode(int id) {
 
 absl::StatusOr<Emitter::Emitted> Emitter::EmitPrimitive(const Node& node) {
   if (node.primitive == Primitive::kIota && share_.PartsCutting(node.loops) != 0) {
-    return Emitted{AddConstant(node.dtype, share_.HeldIndices(node.loops, share_.position()))};
+    return Emitted{GlobalIndices(node.loops, node.dtype)};
   }
   absl::InlinedVector<Emitted, 3> args(node.args.size());
   absl::InlinedVector<Loops, 3> arg_loops;
@@ -284,6 +284,24 @@ Emitter::Emitted Emitter::CountOnce(Emitted value, const Loops& loops, PartSet p
   program_.body.push_back(
       {Copy{{value.id, shape}, {term.id, shape}, nothing, nothing, reduce}, label_});
   return term;
+}
+
+// A sum of one table for each loop, so that the program is far smaller than the tensor.
+ValueId Emitter::GlobalIndices(const Loops& loops, DType dtype) {
+  Emitted sum;
+  Loops summed;
+  int64_t stride = formula_.size(loops);
+  for (int loop : loops) {
+    stride /= std::max<int64_t>(formula_.size(loop), 1);
+    std::vector<int64_t> offsets = share_.HeldIndices({loop}, share_.position());
+    for (int64_t& offset : offsets) offset *= stride;
+    const Emitted term = {AddConstant(dtype, std::move(offsets))};
+    Node add{.dtype = dtype, .loops = summed, .function = Function::kAdd};
+    add.loops.push_back(loop);
+    sum = summed.empty() ? term : Emitted{AddCompute(add, {sum, term}, {summed, {loop}})};
+    summed = add.loops;
+  }
+  return sum.id;
 }
 
 // The table holds each local index plus one, so that the 0 which "none" gathers turns back into it.

@@ -53,6 +53,8 @@ class Emitter {
   Emitted AllReduce(Emitted value, const Loops& loops, PartSet parts);
   // Makes `value` partial over `parts` too: one device of each group keeps it.
   Emitted CountOnce(Emitted value, const Loops& loops, PartSet parts, Reduce reduce);
+  // The global row-major index, over `loops`, of each element that this device holds.
+  ValueId GlobalIndices(const Loops& loops, DType dtype);
   // Turns global indices along cut loops into local ones, and into "none" where they are not held.
   ValueId LocalIndices(ValueId index, const Loops& index_loops, const Loops& along);
 
