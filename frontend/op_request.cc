@@ -149,19 +149,6 @@ absl::StatusOr<Decision> ReadClaim(Json json, const Query& query, const Mesh& me
   return claim;
 }
 
-absl::StatusOr<Decision> ClaimOfCall(Query& query) {
-  const Operands claimed = std::exchange(query.outputs, {});
-  if (IsEmpty(claimed)) return Invalid("", "a claim needs outputs, after the word `to`");
-  Decision claim;
-  SPMD_RETURN_IF_ERROR(Infer(query, claim));
-  if (claimed.size() > claim.outputs.size()) {
-    return Invalid(Indexed("outputs", claim.outputs.size()), "the op has no tensor here");
-  }
-  SPMD_RETURN_IF_ERROR(Claim("inputs", {}, &query.inputs, claim.inputs));
-  SPMD_RETURN_IF_ERROR(Claim("outputs", claimed, nullptr, claim.outputs));
-  return claim;
-}
-
 absl::StatusOr<NamedAttrs> ReadNamedAttrs(Json json) {
   if (!json.is_null() && json.type() != Json::kObject) return json.Expected("an object");
   NamedAttrs attrs;
@@ -202,6 +189,19 @@ absl::StatusOr<Query> ParseNamedCall(absl::string_view name, const std::vector<s
 }
 
 }  // namespace
+
+absl::StatusOr<Decision> ClaimOfCall(Query& query) {
+  const Operands claimed = std::exchange(query.outputs, {});
+  if (IsEmpty(claimed)) return Invalid("", "a claim needs outputs, after the word `to`");
+  Decision claim;
+  SPMD_RETURN_IF_ERROR(Infer(query, claim));
+  if (claimed.size() > claim.outputs.size()) {
+    return Invalid(Indexed("outputs", claim.outputs.size()), "the op has no tensor here");
+  }
+  SPMD_RETURN_IF_ERROR(Claim("inputs", {}, &query.inputs, claim.inputs));
+  SPMD_RETURN_IF_ERROR(Claim("outputs", claimed, nullptr, claim.outputs));
+  return claim;
+}
 
 absl::StatusOr<Attrs> ReadAttrs(Json json, const Op& op) {
   SPMD_ASSIGN_OR_RETURN(const NamedAttrs attrs, ReadNamedAttrs(json));

@@ -27,6 +27,9 @@ absl::StatusOr<Attrs> ReadAttrs(Json json, const Op& op);
 
 absl::StatusOr<OpRequest> ReadOpRequest(Json json, const Registry& registry);
 
+// The claim that the inputs of `query`, as they lie, give its `outputs`, which this takes from it.
+absl::StatusOr<Decision> ClaimOfCall(Query& query);
+
 // How the tensors after the word `to` are meant.
 struct CallMode {
   // Without one, they are wanted outputs, and the direction is backward if there are any.

@@ -92,6 +92,10 @@ absl::StatusOr<Mesh> ParseToMesh(const ReshardFlags& flags, const Mesh& mesh) {
 
 }  // namespace
 
+absl::Status ApplyFlags(const ReshardFlags& flags, ReshardRequest& request) {
+  return ApplyFlags(flags, std::nullopt, std::nullopt, request);
+}
+
 bool IsReshard(Json json) {
   return json.type() == Json::kObject && json["op"].is_null() &&
          !(json["from"].is_null() && json["to"].is_null());
@@ -154,7 +158,7 @@ absl::StatusOr<ReshardRequest> ParseReshard(const std::vector<std::string>& word
   }
   reshard.from = *from;
   reshard.to = to->layout;
-  SPMD_RETURN_IF_ERROR(ApplyFlags(flags, std::nullopt, std::nullopt, request));
+  SPMD_RETURN_IF_ERROR(ApplyFlags(flags, request));
   return request;
 }
 

@@ -33,6 +33,9 @@ struct ReshardRequest {
   ReshardOptions options;
 };
 
+// Sets the options of `request`, which has its meshes.
+absl::Status ApplyFlags(const ReshardFlags& flags, ReshardRequest& request);
+
 // Whether the request asks for a reshard, rather than about an op.
 bool IsReshard(Json json);
 bool IsReshard(const std::vector<std::string>& words);

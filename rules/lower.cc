@@ -136,21 +136,31 @@ absl::Status Misfit(int64_t position, absl::string_view cause) {
       absl::StrCat("the shards on device ", position, " do not fit together: ", cause));
 }
 
-absl::StatusOr<OpResults> LowerPlain(const Signature& global, const Decision& decision,
-                                     const Mesh& mesh, int64_t position,
-                                     const OpArguments& arguments, DeviceProgram& program) {
-  const CallShapes shapes = {LocalShapes(decision.inputs, global.inputs.size(), mesh, position),
-                             LocalShapes(decision.outputs, global.outputs.size(), mesh, position)};
+CallShapes LocalShapes(const Signature& global, const Decision& decision, const Mesh& mesh,
+                       int64_t position) {
+  return {LocalShapes(decision.inputs, global.inputs.size(), mesh, position),
+          LocalShapes(decision.outputs, global.outputs.size(), mesh, position)};
+}
+
+Query QueryAt(const Signature& global, const CallShapes& shapes) {
   Query query = global.query();
-  if (HasNothingToDo(decision, shapes)) {
-    const std::string label = InstructionLabel(*query.op, query.direction);
-    return OpResults{AddZeros(decision.outputs, shapes.outputs, label, program),
-                     AddZeros(decision.input_grads, shapes.inputs, label, program)};
-  }
   for (size_t slot = 0; slot < std::min(query.inputs.size(), shapes.inputs.size()); ++slot) {
     if (query.inputs[slot]) query.inputs[slot]->shape = shapes.inputs[slot];
   }
   global.form().family->FitAttrs(global, shapes, query.attrs);
+  return query;
+}
+
+absl::StatusOr<OpResults> LowerPlain(const Signature& global, const Decision& decision,
+                                     const Mesh& mesh, int64_t position,
+                                     const OpArguments& arguments, DeviceProgram& program) {
+  const CallShapes shapes = LocalShapes(global, decision, mesh, position);
+  if (HasNothingToDo(decision, shapes)) {
+    const std::string label = InstructionLabel(*global.query().op, global.query().direction);
+    return OpResults{AddZeros(decision.outputs, shapes.outputs, label, program),
+                     AddZeros(decision.input_grads, shapes.inputs, label, program)};
+  }
+  const Query query = QueryAt(global, shapes);
   Signature local;
   if (absl::Status status = local.Bind(query); !status.ok())
     return Misfit(position, status.message());
@@ -195,6 +205,15 @@ absl::StatusOr<OpResults> LowerShard(const Query& query, const Decision& decisio
   }
   return Lower(signature, PartitionOf(signature, decision.strategy, mesh, position), decision,
                arguments, program);
+}
+
+absl::StatusOr<std::optional<Query>> LocalCall(const Query& query, const Decision& decision,
+                                               const Mesh& mesh, int64_t position) {
+  Signature global;
+  SPMD_RETURN_IF_ERROR(global.Bind(query));
+  const CallShapes shapes = LocalShapes(global, decision, mesh, position);
+  if (HasNothingToDo(decision, shapes)) return std::nullopt;
+  return QueryAt(global, shapes);
 }
 
 absl::StatusOr<std::vector<ValueId>> LowerSamples(const Query& query,

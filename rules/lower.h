@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -39,6 +40,12 @@ absl::StatusOr<OpResults> LowerWhole(const Query& query, const OpArguments& argu
 absl::StatusOr<OpResults> LowerShard(const Query& query, const Decision& decision, const Mesh& mesh,
                                      int64_t position, const OpArguments& arguments,
                                      DeviceProgram& program);
+
+// The call that a framework's own kernel makes on the device at `position`, for a decision that is
+// not cooperative: `query` on the local shapes, with its size attributes made local. Nothing if the
+// outputs have no element there, in which case the op is not run and its gradients are 0.
+absl::StatusOr<std::optional<Query>> LocalCall(const Query& query, const Decision& decision,
+                                               const Mesh& mesh, int64_t position);
 
 // Appends code that turns arbitrary whole `inputs` into ones that the op accepts: indices within
 // their range, positive values under a logarithm. Returns one value for each input.

@@ -76,10 +76,12 @@ void SortMisses(const Op& op, std::vector<Miss> misses, Findings& findings) {
   findings.missed = std::move(misses);
 }
 
-absl::StatusOr<Findings> CheckExamples(const Op& op, Backend& backend) {
+absl::StatusOr<Findings> CheckExamples(const Op& op, const CheckOptions& options,
+                                       Backend& backend) {
   Findings findings;
   SPMD_ASSIGN_OR_RETURN(const std::vector<Case> cases, StrategyCases(op));
   for (const Case& request : cases) {
+    SPMD_RETURN_IF_ERROR(options.poll());
     Try(request, {.seed = findings.strategies++, .draws = 2}, backend, findings);
     if (findings.wrong) return findings;
   }
@@ -92,6 +94,7 @@ absl::StatusOr<Findings> CheckRandomCases(const Op& op, int64_t part, const Chec
                                           Backend& backend) {
   Findings findings;
   for (int64_t index = part; index < options.cases && !findings.wrong; index += kRandomParts) {
+    SPMD_RETURN_IF_ERROR(options.poll());
     SPMD_ASSIGN_OR_RETURN(const Case request, RandomCase(op, options.seed, index));
     Try(request, {.seed = index, .draws = 1}, backend, findings);
     ++findings.cases;
@@ -103,7 +106,7 @@ absl::StatusOr<Findings> CheckPart(const Op& op, int64_t part, const CheckOption
   if (!op.has_meaning()) return Findings{.skipped = true};
   SPMD_RETURN_IF_ERROR(CheckExampleSizes(op));
   SPMD_ASSIGN_OR_RETURN(const std::unique_ptr<Backend> backend, MakeBackend());
-  return part == 0 ? CheckExamples(op, *backend)
+  return part == 0 ? CheckExamples(op, options, *backend)
                    : CheckRandomCases(op, part - 1, options, *backend);
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -18,6 +19,8 @@ struct CheckOptions {
   int64_t cases = 100;  // random requests for each op
   int64_t seed = 0;
   int threads = 0;  // 0 is one for each core. The findings do not depend on it.
+  // Called before each request, on any of those threads. An error ends the check with that error.
+  std::function<absl::Status()> poll = absl::OkStatus;
 };
 
 // A request for which the rule's answer does not give the numbers of one device.

@@ -18,19 +18,35 @@ struct ReferenceProgram {
 };
 
 // Its inputs are raw inputs and then output gradients. It has no output yet.
-absl::StatusOr<ReferenceProgram> Lower(const Query& query, int64_t seed) {
+absl::StatusOr<ReferenceProgram> LowerInputs(const Query& query, int64_t seed) {
   ReferenceProgram lowered;
   DeviceProgram& device = lowered.program.devices.emplace_back();
   const std::vector<ValueId> raw = AddInputs(query.inputs, device);
   lowered.arguments.output_grads = AddInputs(query.output_grads, device);
   SPMD_ASSIGN_OR_RETURN(lowered.arguments.inputs, LowerSamples(query, raw, seed, device));
-  SPMD_ASSIGN_OR_RETURN(lowered.results, LowerWhole(query, lowered.arguments, device));
   return lowered;
 }
 
-absl::StatusOr<Reference> Run(const Query& query, int64_t seed, const ProgramInputs& inputs,
+absl::StatusOr<ReferenceProgram> Lower(const Query& query, int64_t seed) {
+  SPMD_ASSIGN_OR_RETURN(ReferenceProgram lowered, LowerInputs(query, seed));
+  SPMD_ASSIGN_OR_RETURN(lowered.results,
+                        LowerWhole(query, lowered.arguments, lowered.program.devices[0]));
+  return lowered;
+}
+
+int64_t DrawSeed(Random& random) { return random.Below(int64_t{1} << 24); }
+
+ProgramInputs DrawRawInputs(const Query& query, Random& random, double scale) {
+  ProgramInputs raw(1);
+  for (const std::optional<TensorSpec>& input : query.inputs) {
+    if (input) raw[0].push_back(Draw(input->dtype, Elements(input->shape), random, scale));
+  }
+  return raw;
+}
+
+absl::StatusOr<Reference> Run(absl::StatusOr<ReferenceProgram> program, const ProgramInputs& inputs,
                               Backend& backend) {
-  SPMD_ASSIGN_OR_RETURN(ReferenceProgram lowered, Lower(query, seed));
+  SPMD_ASSIGN_OR_RETURN(ReferenceProgram lowered, std::move(program));
   Reference reference;
   const std::pair<const std::vector<ValueId>&, Values&> sides[] = {
       {lowered.arguments.inputs, reference.inputs},
@@ -79,11 +95,8 @@ std::vector<ValueId> AddInputs(const Operands& tensors, DeviceProgram& device) {
 
 absl::StatusOr<Reference> RunReference(const Query& query, Backend& backend, Random& random,
                                        double scale) {
-  const int64_t seed = random.Below(int64_t{1} << 24);
-  ProgramInputs raw(1);
-  for (const std::optional<TensorSpec>& input : query.inputs) {
-    if (input) raw[0].push_back(Draw(input->dtype, Elements(input->shape), random, scale));
-  }
+  const int64_t seed = DrawSeed(random);
+  const ProgramInputs raw = DrawRawInputs(query, random, scale);
   ProgramInputs inputs = raw;
   for (size_t i = 0; i < query.output_grads.size(); ++i) {
     const std::optional<TensorSpec>& grad = query.output_grads[i];
@@ -91,12 +104,12 @@ absl::StatusOr<Reference> RunReference(const Query& query, Backend& backend, Ran
     int64_t count = Elements(grad->shape);
     if (count == kUnknown) {  // only the forward pass can tell
       const Query forward{query.op, Direction::kForward, query.attrs, query.inputs};
-      SPMD_ASSIGN_OR_RETURN(const Reference sized, Run(forward, seed, raw, backend));
+      SPMD_ASSIGN_OR_RETURN(const Reference sized, Run(Lower(forward, seed), raw, backend));
       count = sized.outputs[i]->size();
     }
     inputs[0].push_back(Draw(grad->dtype, count, random));
   }
-  return Run(query, seed, inputs, backend);
+  return Run(Lower(query, seed), inputs, backend);
 }
 
 absl::StatusOr<Reference> DrawReference(const Query& query, int64_t seed) {
@@ -111,6 +124,13 @@ absl::StatusOr<Reference> DrawReference(const Query& query, int64_t seed) {
   SPMD_ASSIGN_OR_RETURN(const std::unique_ptr<Backend> cpu, MakeBackend());
   Random random(seed);
   return RunReference(query, *cpu, random);
+}
+
+absl::StatusOr<Values> DrawInputs(const Query& query, Backend& backend, Random& random) {
+  const int64_t seed = DrawSeed(random);
+  SPMD_ASSIGN_OR_RETURN(Reference drawn,
+                        Run(LowerInputs(query, seed), DrawRawInputs(query, random, 1), backend));
+  return std::move(drawn.inputs);
 }
 
 absl::StatusOr<RunSize> ReferenceSize(const Query& query) {

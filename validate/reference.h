@@ -33,6 +33,9 @@ absl::StatusOr<Reference> RunReference(const Query& query, Backend& backend, Ran
 // The same on a CPU, for a query from outside: unknown input sizes, and too much work, are errors.
 absl::StatusOr<Reference> DrawReference(const Query& query, int64_t seed);
 
+// Draws inputs that the op accepts, without running it; so it needs no meaning.
+absl::StatusOr<Values> DrawInputs(const Query& query, Backend& backend, Random& random);
+
 struct RunSize {
   double work = 0;      // the iterations of all loops
   double elements = 0;  // in all values, inner ones too
