@@ -8,6 +8,7 @@ option(SPMD_STATIC_RUNTIME "Link Abseil and libstdc++ statically, so that spmd s
   ${PROJECT_IS_TOP_LEVEL})
 option(SPMD_BUILD_WORKERS "Build the MPI and CUDA workers, where MPI and CUDA are found"
   ${PROJECT_IS_TOP_LEVEL})
+option(SPMD_BUILD_PYTHON "Build the Python package, which needs nanobind" OFF)
 option(SPMD_WARNINGS_AS_ERRORS "Treat compiler warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
@@ -19,6 +20,9 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
 include(cmake/Targets.cmake)
+if(SPMD_BUILD_PYTHON)
+  include(cmake/Prerequisites.cmake)
+endif()
 find_package(absl REQUIRED)
 if(SPMD_STATIC_RUNTIME)
   include(cmake/StaticAbseil.cmake)
@@ -37,6 +41,9 @@ elseif(SPMD_BUILD_TESTS OR SPMD_BUILD_BENCHMARKS)
   message(FATAL_ERROR "Without SPMD_BUILD_TOOLS, turn off SPMD_BUILD_TESTS and SPMD_BUILD_BENCHMARKS.")
 endif()
 include(cmake/Install.cmake)
+if(SPMD_BUILD_PYTHON)
+  add_subdirectory(python)
+endif()
 
 if(SPMD_BUILD_TESTS)
   enable_testing()

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import infer
+import package
 import reshard
 from harness import Table
 
@@ -15,6 +16,8 @@ COMPARISONS: dict[str, Callable[[Path], Table]] = {
     "infer": infer.compare,
     "catalogue": infer.spread,
     "reshard": reshard.compare,
+    "python-infer": package.compare_infer,
+    "python-reshard": package.compare_reshard,
 }
 
 
