@@ -51,6 +51,21 @@ void WriteMemory(const GraphPlan& plan, const std::vector<int64_t>& held, JsonWr
   json.EndArray();
 }
 
+// The layouts before and after the collective at `index`, which is one step of a reshard.
+void WriteStep(const GraphPlan& plan, const Summary& summary, int32_t index, JsonWriter& json) {
+  const int32_t action = summary.collectives[index].action;
+  const Transition& transition = plan.transitions[plan.actions[action].detail];
+  int32_t next = index;
+  while (next > 0 && summary.collectives[next - 1].action == action) --next;
+  TensorSpec tensor = transition.from;
+  for (const Step& step : transition.plan.steps) {
+    const bool is_wanted = !IsLocal(step.kind) && next++ == index;
+    if (is_wanted) json.Key("from").String(ToText(tensor, plan.spec.mesh));
+    tensor.layout = step.to;
+    if (is_wanted) json.Key("to").String(ToText(tensor, plan.spec.mesh));
+  }
+}
+
 void WriteGroups(const GraphPlan& plan, const Summary& summary, JsonWriter& json) {
   const std::vector<CollectiveNote> notes = NotesOf(plan, summary);
   const Mesh& mesh = plan.spec.mesh;
@@ -67,10 +82,7 @@ void WriteGroups(const GraphPlan& plan, const Summary& summary, JsonWriter& json
     json.Key("reason").String(notes[group.first].reason).Key("annotations").BeginArray();
     for (int32_t cause : group.causes) json.String(plan.spec.shard[cause].pattern);
     json.EndArray();
-    if (action.kind == Action::kReshard) {
-      json.Key("from").String(ToText(plan.tensor(action.inputs[0]), mesh));
-      json.Key("to").String(ToText(plan.tensor(action.outputs[0]), mesh));
-    }
+    if (action.kind == Action::kReshard) WriteStep(plan, summary, group.first, json);
     json.EndObject();
   }
   json.EndArray();

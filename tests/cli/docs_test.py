@@ -84,7 +84,7 @@ def main():
     pages = [ROOT / name for name in sys.argv[2:] if name != "--exports"]
     results = [
         result
-        for page in pages or [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+        for page in pages or [ROOT / "README.md", ROOT / "examples/README.md", *sorted(ROOT.glob("docs/*.md"))]
         for result in try_page(page, program, "--exports" in sys.argv)
     ]
     faults = list(filter(None, results))

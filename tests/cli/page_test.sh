@@ -31,6 +31,7 @@ shown=$(chromium --headless --no-sandbox --disable-gpu --disable-background-netw
   --no-proxy-server --host-resolver-rules='MAP * ~NOTFOUND' --user-data-dir="$scratch/profile" \
   --dump-dom "file://$scratch/plan.html" 2>/dev/null)
 for text in '>0 images; 1 rows; &lt;img src=x&gt;.json' 'on 4 devices' 'tp144 MiB144 MiB' 'The peak is' \
+  'bf16[4@dp,1024,4096]+sum(tp) → bf16[4@dp,1024@tp,4096]' \
   'finishes the sum that matmul left, for add; caused by *.w[o&lt;/script&gt;' \
   'Device 3 (dp=1, tp=1) holds [8192:16384, :]'; do
   [[ $shown == *"$text"* ]] || fail "the page does not show $text: ${shown:0:2000}"

@@ -182,10 +182,11 @@ function drawGroups(phase) {
 const pieceOf = (dimension, position) =>
   dimension.parts.reduce((piece, [stride, size]) => piece * size + (Math.floor(position / stride) % size), 0);
 const pieceCount = (dimension) => dimension.parts.reduce((count, [, size]) => count * size, 1);
-// Devices that hold the same elements have the same colour.
+// Devices that hold the same elements have the same colour. Many shards make a striped spectrum.
 function colorOf(dimensions, pieces) {
   const shard = dimensions.reduce((index, dimension, i) => index * pieceCount(dimension) + pieces[i], 0);
-  return `hsl(${(215 + shard * 137.5) % 360} 62% 74%)`;
+  const count = dimensions.reduce((product, dimension) => product * pieceCount(dimension), 1);
+  return `hsl(${215 + (shard * 320) / count} 62% ${count > 4 && shard % 2 ? 68 : 76}%)`;
 }
 
 // Draws two dimensions, cut ones first. Along the others, it shows the chosen device's pieces.
