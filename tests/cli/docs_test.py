@@ -63,7 +63,9 @@ def fault(command, shown, folder, environment):
 
 def try_page(page, program, exports):
     """Yields what is wrong with each command that runs, or None."""
-    path = os.pathsep.join([str(program.parent), os.path.dirname(sys.executable), os.environ["PATH"]])
+    path = os.pathsep.join(
+        [str(program.parent), os.path.dirname(sys.executable), os.environ["PATH"]]
+    )
     unmade = set()  # the files that a command which was left out would have written
     with tempfile.TemporaryDirectory() as folder:
         pathlib.Path(folder, "examples").symlink_to(ROOT / "examples")
@@ -72,7 +74,9 @@ def try_page(page, program, exports):
                 pathlib.Path(folder, named[1]).write_text(text)
             for command, shown in commands(language, text):
                 command = command.replace("./dev run ", "spmd ")
-                if not can_run(command, program, exports) or unmade & set(re.findall(r"[\w./]+", command)):
+                if not can_run(command, program, exports) or unmade & set(
+                    re.findall(r"[\w./]+", command)
+                ):
                     unmade.update(re.findall(r"(?:>|--save\S*) +(\S+)", command))
                     continue
                 found = fault(command, shown, folder, {**os.environ, "PATH": path})
@@ -84,7 +88,8 @@ def main():
     pages = [ROOT / name for name in sys.argv[2:] if name != "--exports"]
     results = [
         result
-        for page in pages or [ROOT / "README.md", ROOT / "examples/README.md", *sorted(ROOT.glob("docs/*.md"))]
+        for page in pages
+        or [ROOT / "README.md", ROOT / "examples/README.md", *sorted(ROOT.glob("docs/*.md"))]
         for result in try_page(page, program, "--exports" in sys.argv)
     ]
     faults = list(filter(None, results))
