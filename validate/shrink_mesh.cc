@@ -100,13 +100,13 @@ std::optional<CutList> ScaleCuts(int64_t size, Cuts cuts, int64_t new_size) {
   return simplified == scaled ? std::optional(scaled) : std::nullopt;
 }
 
-// Whether the cuts are even, leave only single elements, and leave the last device with nothing.
-std::tuple<bool, bool, bool> Behaviour(int64_t size, Cuts cuts, const Mesh& mesh) {
-  return {IsEven(size, cuts), LargestLength(size, cuts) <= 1,
-          HeldLength(size, cuts, mesh, mesh.size() - 1) == 0};
+// Whether the cuts leave only single elements, and whether they leave the last device with none.
+std::pair<bool, bool> Extremes(int64_t size, Cuts cuts, const Mesh& mesh) {
+  return {LargestLength(size, cuts) <= 1, HeldLength(size, cuts, mesh, mesh.size() - 1) == 0};
 }
 
-// The size, near its share of `size`, at which all of `cuts` behave on the smaller mesh as before.
+// A size, near its share of `size`, at which the same `cuts` are even on the smaller mesh. If it
+// can, it keeps their extremes too.
 std::optional<int64_t> FollowSize(int64_t size, const std::vector<Cuts>& cuts, const Mesh& mesh,
                                   const MeshMap& map) {
   int64_t before = 1;
@@ -115,19 +115,23 @@ std::optional<int64_t> FollowSize(int64_t size, const std::vector<Cuts>& cuts, c
     before = std::lcm(before, GroupSize(PartsOf(each)));
     after = std::lcm(after, GroupSize(PartsOf(map(each))));
   }
-  const auto suits = [&](int64_t candidate) {
-    return candidate >= std::min<int64_t>(size, 2) && std::ranges::all_of(cuts, [&](Cuts each) {
-             const std::optional<CutList> scaled = ScaleCuts(size, map(each), candidate);
-             return scaled &&
-                    Behaviour(candidate, *scaled, map.mesh()) == Behaviour(size, each, mesh);
-           });
-  };
   const int64_t share = size / before * after + size % before * after / before;
-  for (int64_t distance = 0; distance <= after * after; ++distance) {
-    if (suits(share + distance)) return share + distance;
-    if (suits(share - distance)) return share - distance;
+  for (const bool exactly : {true, false}) {
+    const auto suits = [&](int64_t candidate) {
+      const auto keeps = [&](Cuts each) {
+        const std::optional<CutList> scaled = ScaleCuts(size, map(each), candidate);
+        return scaled && IsEven(candidate, *scaled) == IsEven(size, each) &&
+               (!exactly || Extremes(candidate, *scaled, map.mesh()) == Extremes(size, each, mesh));
+      };
+      return candidate >= std::min<int64_t>(size, 2) && std::ranges::all_of(cuts, keeps);
+    };
+    for (int64_t distance = 0; distance <= after * after; ++distance) {
+      if (suits(share + distance)) return share + distance;
+      if (suits(share - distance)) return share - distance;
+    }
+    if (suits(size)) return size;
   }
-  return suits(size) ? std::optional(size) : std::nullopt;
+  return std::nullopt;
 }
 
 std::vector<Layout*> LayoutsOf(Trial& trial) {
