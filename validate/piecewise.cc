@@ -50,7 +50,10 @@ bool IsAsPlanned(const Transition& transition, const PlanSpec& spec) {
 // A step can rest on a coincidence of sizes, such as pieces that happen to line up, which shorter
 // axes lose. So there a failure of the planner's own steps shows nothing.
 absl::StatusOr<Verdict> RunTransition(const Transition& transition, const PlanSpec& spec,
-                                      Backend& backend, const ValidateOptions& options) {
+                                      Backend& backend, ValidateOptions options) {
+  // Of the draws of a single bool, only one in four shows a missing reduction.
+  constexpr int64_t kEnoughElements = 16;
+  options.draws *= CeilDiv(kEnoughElements, std::max<int64_t>(Elements(transition.from.shape), 1));
   const auto moved = OnSmallerMesh(spec.mesh, transition, kMaxRunDevices);
   if (!moved) return TooManyDevices();
   const auto& [small, reshard] = *moved;
@@ -108,15 +111,15 @@ std::vector<size_t> DistinctActions(const GraphPlan& plan, Pieces pieces) {
   std::vector<bool> rulings(plan.rulings.size());
   std::vector<bool> transitions(plan.transitions.size());
   std::vector<size_t> firsts;
-  const auto tells_of_overflow = [&](VersionId version) {
-    return version != kNone &&
-           plan.graph.tensors[plan.versions[version].tensor].role == Role::kFoundInf;
+  const auto is_pending_bool = [&](VersionId version) {
+    return version != kNone && plan.layout(version).reduce() >= Reduce::kAny;
   };
   int depth = 0;
   for (size_t index = 0; index < plan.actions.size(); ++index) {
     const Action& action = plan.actions[index];
     depth += DepthChange(KindOf(plan, action));
-    const bool rare = depth > 0 || std::ranges::any_of(action.outputs, tells_of_overflow);
+    const bool rare = depth > 0 || std::ranges::any_of(action.inputs, is_pending_bool) ||
+                      std::ranges::any_of(action.outputs, is_pending_bool);
     if (KindOf(plan, action) >= GraphNode::kLoop || (pieces == Pieces::kRare && !rare)) continue;
     std::vector<bool>& seen = action.kind == Action::kNode ? rulings : transitions;
     if (!seen[action.detail]) firsts.push_back(index);

@@ -13,7 +13,9 @@ namespace spmd {
 
 enum class Pieces : uint8_t {
   kAll,
-  kRare,  // those that a whole run may not exercise: in a loop or branch, or reporting an overflow
+  // Those that a whole run may not exercise: in a loop or branch, or with an `any` or `all`
+  // pending, whose terms are often all alike.
+  kRare,
 };
 
 // For each ruling and each transition in use, the first action that uses it.

@@ -196,7 +196,7 @@ TEST(PlantedFault, AGradientIsReducedOverTheWrongAxis) {
   GraphPlan plan = Mlp();
   Step& step = StepOf(plan, Phase::kBackward, StepKind::kAllReduce);
   step.axes = {plan.spec.mesh.Axis(1 - step.axes[0].axis)};
-  ExpectCaught(plan, "one device alone computes");
+  ExpectCaught(plan, ".grad)");
 }
 
 TEST(PlantedFault, ABiasOfZerosIsCountedTwice) {
@@ -215,6 +215,14 @@ TEST(PlantedFault, LiesInABranchThatIsNotTaken) {
   for (Transition& transition : plan.transitions) {
     for (Step& step : transition.plan.steps) step.axes = {plan.spec.mesh.Axis(0)};
   }
+  ExpectCaught(plan, "run by itself");
+}
+
+TEST(PlantedFault, LiesInAnAnyWhoseTermsAreAllFalse) {
+  Model m("dp=2,tp=2");
+  GraphPlan plan =
+      m.Plan(m("any", {m.Source("x", Role::kInput, "bool[4@tp]", {.range = {{0, 1}}})}));
+  StepOf(plan, Phase::kForward, StepKind::kAllReduce).axes = {plan.spec.mesh.Axis(0)};
   ExpectCaught(plan, "run by itself");
 }
 
