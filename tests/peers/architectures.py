@@ -1,7 +1,10 @@
 """Tiny `transformers` models with random weights, each with a batch that gives a loss."""
 
+import re
+
 import torch
 import transformers
+from exports import run_step
 
 BATCH, LENGTH, VOCABULARY = 4, 16, 96
 
@@ -183,6 +186,9 @@ ARCHITECTURES = {
     "mamba": ("MambaForCausalLM", DECODER | {"state_size": 4}, text),
 }
 
+# PyTorch's own run_decompositions() fails on these.
+NOT_DECOMPOSED = {"gpt2"}
+
 
 def build(name):
     """The model, set to evaluate, and the keyword arguments of its call."""
@@ -194,3 +200,34 @@ def build(name):
         for parameter in model.parameters():
             parameter.add_(0.05 * torch.randn_like(parameter))
     return model, batch()
+
+
+# Megatron-LM's scheme, by the names of the layers; the experts are cut too.
+BY_OUTPUT = re.compile(
+    r"\.([qkv](_proj|_lin|_b_proj)?|(query|key|value)(_proj)?|query_key_value|qkv_proj|kv_b_proj|Wqkv"
+    r"|c_attn|(gate|up|gate_up)_proj|fc1|c_fc|fc_in|lin1|pwconv1|[wW]i|dense_h_to_4h"
+    r"|intermediate.dense|intermediate_dense)\.(weight|bias)$"
+)
+BY_INPUT = re.compile(
+    r"\.(o|o_proj|out_proj|out_lin|[wW]o|(attention|attn|output).dense|c_proj|down_proj|fc2|fc_out"
+    r"|lin2|pwconv2|dense_4h_to_h|output_dense)\.weight$"
+)
+
+
+def megatron_cuts(model, batch):
+    tensors = {name: value for name, value in batch.items() if torch.is_tensor(value)}
+    cuts = {name: ["dp"] + [-1] * (value.ndim - 1) for name, value in tensors.items()}
+    for name, parameter in model.named_parameters():
+        by_output, by_input = BY_OUTPUT.search(name), BY_INPUT.search(name)
+        if by_output or by_input or ".experts." in name:
+            cuts[name] = ["tp"] + [-1] * (parameter.ndim - 1)
+            layer = model.get_submodule(name.rpartition(".")[0])
+            if bool(by_input) != isinstance(layer, transformers.Conv1D):  # which is [in, out]
+                cuts[name].reverse()
+    return cuts
+
+
+def prepare(name):
+    """The model, its batch, and PyTorch's step."""
+    model, batch = build(name)
+    return model, batch, run_step(model, batch, megatron_cuts(model, batch), ["the loss"])

@@ -1,15 +1,20 @@
-"""Compares spmd's ops with PaddlePaddle and PyTorch. `./dev test-peers` runs this."""
+"""Compares spmd's ops, and exported models, with PaddlePaddle and PyTorch. `./dev test-peers` runs this."""
 
 import argparse
 import collections
 import concurrent.futures
+import functools
 import importlib
 import multiprocessing
 import pathlib
 import random
 import signal
 import sys
+import tempfile
 
+import architectures
+import aten
+import exports
 import layouts
 import paddle
 import values
@@ -19,12 +24,12 @@ from product import Product
 
 def parse_arguments():
     parser = argparse.ArgumentParser(prog="./dev test-peers", description=__doc__)
-    parser.add_argument("ops", nargs="*", help="all by default")
+    parser.add_argument("ops", nargs="*", help="ops, architectures or ATen groups; all by default")
     parser.add_argument("--program", required=True, help=argparse.SUPPRESS)
     parser.add_argument("--rules", action="append", default=[], help="a file of rule specs to add")
     parser.add_argument("--cases", type=int, default=90, help="random calls for each op")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--only", choices=["values", "layouts"])
+    parser.add_argument("--only", choices=["values", "layouts", "exports"])
     parser.add_argument("--verbose", action="store_true", help="print each op's counts")
     return parser.parse_args()
 
@@ -66,23 +71,49 @@ def check(op, product, arguments):
     return counts, [failure for _, failures in results for failure in failures[:4]]
 
 
+def check_export(name, product):
+    """The same for an architecture, or a group of ATen ops, in both dialects."""
+    table = architectures if name in architectures.ARCHITECTURES else aten
+    module, batch, step = table.prepare(name)
+    with tempfile.TemporaryDirectory() as folder:
+        decompose = name not in architectures.NOT_DECOMPOSED
+        paths = exports.export(module, batch, f"{folder}/{name}", decompose)
+        failures = [
+            f"{path.name}: {failure}"
+            for path in paths
+            for failure in exports.compare(path, step, product)[:8]
+        ]
+    tensors = len(paths) * (len(step.outputs) + len(step.gradients))
+    return {"archives": len(paths), "tensors of archives": tensors}, failures
+
+
+def chosen_checks(product, arguments):
+    """Pairs of a name, and a function that returns its counts and failures."""
+    exported = [*architectures.ARCHITECTURES, *aten.GROUPS]
+    ops = [name for name in arguments.ops if name not in exported]
+    if arguments.only != "exports" and (ops or not arguments.ops):
+        for op in product.get("ops", *ops):
+            if op["runnable"]:
+                yield op["name"], functools.partial(check, op, product, arguments)
+    for name in exported if arguments.only in (None, "exports") else []:
+        if name in arguments.ops or not arguments.ops:
+            yield name, functools.partial(check_export, name, product)
+
+
 def main():
     arguments = parse_arguments()
     paddle.disable_signal_handler()  # it can deadlock after a crash
     for file in sorted((pathlib.Path(__file__).parent / "calls").glob("*.py")):
         importlib.import_module(f"calls.{file.stem}")
-    product = Product(arguments.program, arguments.rules)
     totals = collections.Counter()
-    for op in product.get("ops", *arguments.ops):
-        if not op["runnable"]:
-            continue
+    for name, run in chosen_checks(Product(arguments.program, arguments.rules), arguments):
         try:
-            counts, failures = check(op, product, arguments)
+            counts, failures = run()
         except RuntimeError as error:
             counts, failures = {}, [str(error)]
-        totals.update(counts, ops=1, failed=len(failures) > 0)
+        totals.update(counts, checked=1, failed=len(failures) > 0)
         if failures or arguments.verbose:
-            print(f"{'FAIL' if failures else 'ok'} {op['name']} {dict(counts)}")
+            print(f"{'FAIL' if failures else 'ok'} {name} {dict(counts)}")
             print("".join(f"  {failure}\n" for failure in failures), end="", flush=True)
     print(", ".join(f"{name}: {int(count)}" for name, count in totals.items()))
     return 1 if totals["failed"] else 0

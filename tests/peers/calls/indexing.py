@@ -109,13 +109,23 @@ def scatter_nd_add(x, index, values):
     return _C_ops.scatter_nd_add(x, index, values.expand(shape))
 
 
+def along(axes, indices):
+    """As ATen lists them, with None for a dimension that has no index."""
+    by_axis = dict(zip(axes or range(len(indices)), indices, strict=True))
+    return [by_axis.get(axis) for axis in range(max(by_axis) + 1)]
+
+
+@torch_call("index")
+def index(x, *indices, axes):
+    return torch.ops.aten.index(x, along(axes, indices))
+
+
 @torch_call("index_put")
-def index_put(x, *rest, accumulate):
+def index_put(x, *rest, accumulate, axes):
     *indices, values = rest
     if not accumulate:
-        coordinates = np.broadcast_arrays(*(index.numpy() for index in indices))
-        require_distinct(np.ravel_multi_index(coordinates, x.shape[: len(indices)], mode="wrap"))
-    return x.index_put(indices, values, accumulate)
+        require_distinct(index(torch.arange(x.numel()).view(x.shape), *indices, axes=axes).numpy())
+    return torch.ops.aten.index_put(x, along(axes, indices), values, accumulate)
 
 
 @paddle_call("cumsum")
