@@ -1,6 +1,7 @@
 #include "spmd/validate/details.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "spmd/reshard/lower.h"
@@ -33,11 +34,15 @@ std::string Describe(const GraphPlan& plan, VersionId version) {
                       ToText(plan.tensor(version), plan.spec.mesh));
 }
 
+bool SameAttr(const Attr& a, const Attr& b) {
+  return a == b || (std::isnan(a.number) && std::isnan(b.number));
+}
+
 absl::Status CheckRuling(const Ruling& ruling, const Call& call) {
   const Query& query = ruling.query;
   const Decision& decision = ruling.decision;
   const bool gradient = call.query.direction == Direction::kGrad;
-  if (query.op != call.query.op || query.attrs != call.query.attrs ||
+  if (query.op != call.query.op || !std::ranges::equal(query.attrs, call.query.attrs, SameAttr) ||
       (query.direction == Direction::kGrad) != gradient ||
       !SameTypes(query.inputs, call.query.inputs) || !SameTypes(decision.inputs, query.inputs) ||
       !SameTypes(query.output_grads, call.query.output_grads) ||

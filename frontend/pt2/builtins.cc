@@ -42,6 +42,23 @@ Value OperateOnFloats(Operator op, double a, double b) {
 
 int Category(DType dtype) { return IsFloat(dtype) ? 2 : dtype == DType::kBool ? 0 : 1; }
 
+// Whether the elements of `tensor` are known to be 0, 1, 2 and so on, in row-major order.
+bool Counts(const Graph& graph, TensorId tensor) {
+  if (tensor == kNone || IsSource(graph.tensors[tensor].role)) return false;
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    if (std::ranges::count(node->outputs, tensor) == 0) continue;
+    if (node->kind != GraphNode::kCall) return false;
+    const Query& call = graph.calls[node->call].query;
+    const std::string& op = call.op->name();
+    // Its attributes begin with start, end and step.
+    if (op == "arange")
+      return call.attrs.size() > 2 && call.attrs[0].number == 0 && call.attrs[2].number == 1;
+    if ((op != "unsqueeze" && op != "reshape") || node->inputs.empty()) return false;
+    tensor = node->inputs[0];
+  }
+  return false;
+}
+
 Value NameOf(DType dtype) { return Value::Text(Name(dtype)); }
 
 }  // namespace
@@ -216,6 +233,9 @@ auto Interpreter::Builtins()
     add("out_dtype", 0, [](In in, Args) { return NameOf(in.Recorded().dtype); });
     add("is_trained", 1, [](In in, Args a) {
       return Value::Bool(a[0].value.kind == Value::kTensor && in.IsTrained(a[0].value.tensor()));
+    });
+    add("is_count", 1, [](In in, Args a) {
+      return Value::Bool(Counts(in.builder_.graph(), a[0].value.tensor()));
     });
     add("detach", 1, [](In in, Args a) {
       if (a[0].value.kind != Value::kTensor) return a[0].value;

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "spmd/error.h"
+#include "spmd/frontend/pt2/slices.h"
 #include "spmd/frontend/pt2/sources.h"
 #include "spmd/frontend/pt2/translator.h"
 
@@ -84,6 +85,7 @@ absl::StatusOr<Graph> Import(const absl::StatusOr<std::shared_ptr<Zip>>& zip,
   Model model;
   SPMD_RETURN_IF_ERROR(ReadModel(**zip, model));
   SPMD_ASSIGN_OR_RETURN(const Sizes sizes, Sizes::Solve(model, options));
+  for (ExportedGraph& graph : model.graphs) JoinSlices(sizes, graph);
   const absl::StatusOr<Mapping>& mapping = Mapping::Builtin();
   SPMD_RETURN_IF_ERROR(mapping.status());
   GraphBuilder builder(registry);

@@ -33,6 +33,9 @@ std::optional<DType> DTypeOfCode(int64_t code) {
   return std::nullopt;
 }
 
+constexpr int kComplex64 = 10;
+constexpr int kComplex128 = 11;
+
 absl::string_view View(const Element& text) { return {text.GetString(), text.GetStringLength()}; }
 
 // A document that stops the parser's recursion. RapidJSON gives its handlers their names.
@@ -200,6 +203,13 @@ class ModelReader {
     }
     Check(meta.strides.size() == meta.sizes.size(), "a stride for each size");
     meta.offset = ReadSymbolic(Get(element, "storage_offset"));
+    if (const int64_t code = Integer(Get(element, "dtype"));
+        code == kComplex64 || code == kComplex128) {
+      meta.is_complex = true;
+      meta.dtype = code == kComplex64 ? DType::kFloat32 : DType::kFloat64;
+      meta.sizes.push_back({2});
+      meta.strides.push_back({0.5});
+    }
     return meta;
   }
 
@@ -222,6 +232,8 @@ class ModelReader {
       return {};
     }
     if (kind == "as_scalar_type") {
+      if (Integer(value) == kComplex64) return constant(Value::Text("complex64"));
+      if (Integer(value) == kComplex128) return constant(Value::Text("complex128"));
       if (const auto dtype = DTypeOfCode(Integer(value)))
         return constant(Value::Text(Name(*dtype)));
     } else if (kind == "as_graph") {

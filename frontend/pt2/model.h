@@ -32,6 +32,7 @@ struct TensorMeta {
   Symbolics sizes;
   Symbolics strides;
   Symbolic offset;
+  bool is_complex = false;  // the rest then describes its parts, with a last dimension of 2
 };
 
 struct ExportedGraph;

@@ -213,7 +213,7 @@ absl::StatusOr<Shape> Sizes::ShapeOf(const Symbolics& sizes) const {
 
 absl::StatusOr<TensorSpec> Sizes::TypeOf(const TensorMeta& meta) const {
   if (!meta.dtype) {
-    return Invalid("", "spmd has no complex numbers, 8-bit floats or wide unsigned integers");
+    return Invalid("", "spmd has no complex halves, 8-bit floats or wide unsigned integers");
   }
   SPMD_ASSIGN_OR_RETURN(Shape shape, ShapeOf(meta.sizes));
   return TensorSpec{std::move(shape), *meta.dtype};

@@ -91,6 +91,9 @@ class SourceMaker {
     if (input.kind != Argument::kTensor) return kNone;
     const auto meta = graph_.tensors.find(input.name);
     if (meta == graph_.tensors.end()) return Invalid("", "the archive has no record of it");
+    if (meta->second.is_complex) {
+      return Invalid("", "it is complex; pass its parts, and call torch.view_as_complex on them");
+    }
     SPMD_ASSIGN_OR_RETURN(TensorSpec type, sizes_.TypeOf(meta->second));
     if (port.kind == "user_input") {
       const bool taken = model_.payloads.contains(input.name);

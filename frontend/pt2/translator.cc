@@ -13,6 +13,8 @@
 namespace spmd::pt2 {
 namespace {
 
+constexpr char kComplex[] = "complex::";
+
 using Names = absl::InlinedVector<absl::string_view, 2>;
 
 void AppendTensorNames(const std::vector<Argument>& arguments, Names& names) {
@@ -31,6 +33,13 @@ Names TensorNames(const std::vector<Argument>& arguments) {
 bool IsCheck(absl::string_view key) {
   return absl::StartsWith(key, "_assert") || absl::StartsWith(key, "sym_constrain_range") ||
          key == "_print" || absl::StartsWith(key, "profiler::");
+}
+
+bool ReadsComplex(const ExportedNode& node, const ExportedGraph& graph) {
+  return std::ranges::any_of(TensorNames(node.inputs), [&](absl::string_view name) {
+    const auto meta = graph.tensors.find(name);
+    return meta != graph.tensors.end() && meta->second.is_complex;
+  });
 }
 
 absl::Status Mismatch(const TensorSpec& made, const TensorSpec& recorded) {
@@ -54,6 +63,8 @@ auto Translator::Translate(const ExportedGraph& graph, const Slots& inputs, absl
   }
   constexpr size_t kLongestName = 64;
   Frame frame{graph, name.empty() ? "" : absl::StrCat(name.substr(0, kLongestName), "/")};
+  frame.has_complex =
+      std::ranges::any_of(graph.tensors, [](const auto& entry) { return entry.second.is_complex; });
   frame.variables.reserve(graph.tensors.size());
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (inputs[i] != kNone) frame.variables[graph.inputs[i].name] = inputs[i];
@@ -70,12 +81,16 @@ auto Translator::Translate(const ExportedGraph& graph, const Slots& inputs, absl
   return SlotsOf(graph.outputs, frame);
 }
 
-auto Translator::TargetOf(absl::string_view name) -> const Target& {
-  const auto [entry, added] = targets_.try_emplace(name);
+auto Translator::TargetOf(absl::string_view name, bool complex) -> const Target& {
+  const auto [entry, added] = targets_.try_emplace({name, complex});
   Target& target = entry->second;
   if (!added) return target;
   target.key = KeyOf(name);
-  const std::optional<std::string> twin = OutOfPlace(target.key);
+  std::optional<std::string> twin = OutOfPlace(target.key);
+  if (complex) {
+    target.key.insert(0, kComplex);
+    if (twin) twin->insert(0, kComplex);
+  }
   target.in_place = twin.has_value();
   target.overload = mapping_.FindOp(target.key);
   if (target.overload == nullptr && twin) target.overload = mapping_.FindOp(*twin);
@@ -160,7 +175,8 @@ absl::Status Translator::TranslateNode(const ExportedNode& node, Frame& frame) {
 
 auto Translator::TranslateOp(const ExportedNode& node, const Target& target, Frame& frame)
     -> absl::StatusOr<Slots> {
-  Step step{node, target};
+  const bool complex = frame.has_complex && ReadsComplex(node, frame.graph);
+  Step step{node, complex ? TargetOf(node.target, true) : target};
   for (const absl::string_view name : TensorNames(node.outputs)) {
     const auto meta = frame.graph.tensors.find(name);
     if (meta == frame.graph.tensors.end())
@@ -180,6 +196,7 @@ auto Translator::TranslateOp(const ExportedNode& node, const Target& target, Fra
     SPMD_ASSIGN_OR_RETURN(Value value, ValueOf(input, frame));
     step.arguments.push_back({input.keyword, std::move(value)});
   }
+  SPMD_RETURN_IF_ERROR(AddStorageFacts(step, frame));
 
   absl::Status status = Compute(step);
   if (!status.ok() && autocast_) {
@@ -189,6 +206,25 @@ auto Translator::TranslateOp(const ExportedNode& node, const Target& target, Fra
   SPMD_RETURN_IF_ERROR(status);
   if (step.mapped) SPMD_RETURN_IF_ERROR(Store(step, frame));
   return Keep(step, frame);
+}
+
+// Gives an entry, as further arguments, what only the archive knows of its operands.
+absl::Status Translator::AddStorageFacts(Step& step, const Frame& frame) const {
+  const bool complex = absl::StartsWith(step.target.key, kComplex);
+  if (!complex && !absl::StartsWith(step.target.key, "as_strided")) return absl::OkStatus();
+  for (const Argument& input : step.node.inputs) {
+    const auto meta = frame.graph.tensors.find(input.name);
+    if (input.kind != Argument::kTensor || meta == frame.graph.tensors.end()) continue;
+    if (complex) {
+      if (!meta->second.is_complex) step.arguments.push_back({"real", Value::Text(input.keyword)});
+    } else if (input.keyword == "self") {
+      SPMD_ASSIGN_OR_RETURN(const Shape strides, sizes_.ShapeOf(meta->second.strides));
+      SPMD_ASSIGN_OR_RETURN(const int64_t offset, sizes_.IntegerOf(meta->second.offset));
+      step.arguments.push_back({"own_stride", Value::Integers(strides)});
+      step.arguments.push_back({"own_offset", Value::Integer(offset)});
+    }
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<Value> Translator::Apply(const Step& step) {

@@ -35,6 +35,7 @@ class Translator {
     const ExportedGraph& graph;
     std::string prefix;
     absl::flat_hash_map<absl::string_view, VariableId> variables;
+    bool has_complex = false;
   };
 
   // How an op of the archive is translated.
@@ -56,13 +57,14 @@ class Translator {
     bool mapped = false;
   };
 
-  const Target& TargetOf(absl::string_view name);
+  const Target& TargetOf(absl::string_view name, bool complex = false);
   absl::StatusOr<Value> ValueOf(const Argument& argument, const Frame& frame);
   static absl::StatusOr<VariableId> VariableOf(const Argument& argument, const Frame& frame);
   static absl::StatusOr<Slots> SlotsOf(absl::Span<const Argument> arguments, const Frame& frame);
 
   absl::Status TranslateNode(const ExportedNode& node, Frame& frame);
   absl::StatusOr<Slots> TranslateOp(const ExportedNode& node, const Target& target, Frame& frame);
+  absl::Status AddStorageFacts(Step& step, const Frame& frame) const;
   absl::Status Compute(Step& step);
   absl::StatusOr<Value> Apply(const Step& step);
   absl::Status CallUnknown(Step& step);
@@ -88,7 +90,7 @@ class Translator {
   GraphBuilder& builder_;
   Interpreter interpreter_;
   Variables variables_;
-  absl::node_hash_map<absl::string_view, Target> targets_;
+  absl::node_hash_map<std::pair<absl::string_view, bool>, Target> targets_;
   bool autocast_ = false;
 
   absl::string_view stack_;
