@@ -183,6 +183,7 @@ ARCHITECTURES = {
         text,
     ),
     "gpt_oss": ("GptOssForCausalLM", EXPERTS | WINDOWED | {"num_local_experts": 4}, text),
+    "llama4": ("Llama4ForCausalLM", EXPERTS | {"num_local_experts": 4, "intermediate_size_mlp": 48}, text),
     "mamba": ("MambaForCausalLM", DECODER | {"state_size": 4}, text),
 }
 
@@ -209,7 +210,7 @@ BY_OUTPUT = re.compile(
     r"|intermediate.dense|intermediate_dense)\.(weight|bias)$"
 )
 BY_INPUT = re.compile(
-    r"\.(o|o_proj|out_proj|out_lin|[wW]o|(attention|attn|output).dense|c_proj|down_proj|fc2|fc_out"
+    r"\.(o|o_proj|out_proj|out_lin|[wW]o|\w*(attention|attn|output).dense|c_proj|down_proj|fc2|fc_out"
     r"|lin2|pwconv2|dense_4h_to_h|output_dense)\.weight$"
 )
 

@@ -91,6 +91,9 @@ GROUPS = {
     """,
     "aten_indexing": """
     x[i]; x[:, i]; x[:, -i]; x[i[:, None], label]; im[:, i, :, i]; b[:, i, i]; im[..., at]
+    x[torch.arange(4), label]; b[torch.arange(2)[:, None], i]; x[torch.arange(4)[:, None], torch.arange(6)]
+    x.as_strided((3, 2), (2, 5), 1); (x * 2).T.as_strided((4, 3), (1, 7)); x[:, :1] * x[:, 1:4].sum() + x[:, 4:].sum()
+    torch.view_as_real(torch.view_as_complex(q) * torch.polar(p, y)[None] * 2 * p)
     x.index_select(1, i); x.gather(1, at); x.gather(1, at[:2]); x.take_along_dim(at, 1); x.take(at)
     F.embedding(at, w); F.embedding(at, w, padding_idx=2); F.one_hot(label, 6); x.scatter(1, at, z)
     x.scatter(1, at, 2.0); x.scatter_add(1, at // 2, z); x.scatter_reduce(1, at // 2, z, 'amax')

@@ -123,3 +123,8 @@ def conv1d(x, weight, **attrs):
 def conv_transpose(x, weight, **attrs):
     require(not attrs["output_size"], "PyTorch takes only output_padding")
     return convolution(x, weight, attrs, attrs["output_padding"])
+
+
+@torch_call("safe_softmax")
+def safe_softmax(x, axis):
+    return torch.ops.aten._safe_softmax(x, axis)
