@@ -132,7 +132,8 @@ ARCHITECTURES = {
     "distilbert": ("DistilBertForMaskedLM", DECODER | {"hidden_dim": 48}, padded_text),
     "deberta_v2": (
         "DebertaV2ForMaskedLM",
-        DECODER | {"relative_attention": True, "pos_att_type": ["p2c", "c2p"], "position_buckets": 8},
+        DECODER
+        | {"relative_attention": True, "pos_att_type": ["p2c", "c2p"], "position_buckets": 8},
         padded_text,
     ),
     "modernbert": (
@@ -140,7 +141,11 @@ ARCHITECTURES = {
         DECODER | {"num_hidden_layers": 2, "local_attention": 8},
         padded_text,
     ),
-    "bart": ("BartForConditionalGeneration", SEQ2SEQ | {"max_position_embeddings": 32}, padded_text),
+    "bart": (
+        "BartForConditionalGeneration",
+        SEQ2SEQ | {"max_position_embeddings": 32},
+        padded_text,
+    ),
     "wav2vec2": (
         "Wav2Vec2ForSequenceClassification",
         DECODER
@@ -152,7 +157,13 @@ ARCHITECTURES = {
     "dinov2": ("Dinov2ForImageClassification", VISION | {"image_size": 24}, images),
     "swin": (
         "SwinForImageClassification",
-        {"image_size": 32, "embed_dim": 16, "depths": [2, 1], "num_heads": [2, 4], "window_size": 4},
+        {
+            "image_size": 32,
+            "embed_dim": 16,
+            "depths": [2, 1],
+            "num_heads": [2, 4],
+            "window_size": 4,
+        },
         larger_images,
     ),
     "convnext": (
@@ -183,7 +194,11 @@ ARCHITECTURES = {
         text,
     ),
     "gpt_oss": ("GptOssForCausalLM", EXPERTS | WINDOWED | {"num_local_experts": 4}, text),
-    "llama4": ("Llama4ForCausalLM", EXPERTS | {"num_local_experts": 4, "intermediate_size_mlp": 48}, text),
+    "llama4": (
+        "Llama4ForCausalLM",
+        EXPERTS | {"num_local_experts": 4, "intermediate_size_mlp": 48},
+        text,
+    ),
     "mamba": ("MambaForCausalLM", DECODER | {"state_size": 4}, text),
 }
 

@@ -1,4 +1,4 @@
-"""Compares spmd's ops, and exported models, with PaddlePaddle and PyTorch. `./dev test-peers` runs this."""
+"""Compares ops and exported models with PaddlePaddle and PyTorch. `./dev test-peers` runs this."""
 
 import argparse
 import collections

@@ -128,3 +128,8 @@ def conv_transpose(x, weight, **attrs):
 @torch_call("safe_softmax")
 def safe_softmax(x, axis):
     return torch.ops.aten._safe_softmax(x, axis)
+
+
+@torch_call("torch_embedding")
+def embedding(weight, x, padding_idx):
+    return torch.embedding(weight, x, padding_idx)
