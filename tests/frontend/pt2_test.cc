@@ -59,10 +59,10 @@ const char* const kNothing = R"({"as_none":true})";
 // s0, and 154 for twice that; 99 depends on the data.
 std::string Meta(const std::string& text, bool requires_grad = false, const char* device = "cpu") {
   const Strings parts = absl::StrSplit(text, ' ');
-  const TensorSpec type = Ok(ParseTensor(parts[0], Mesh()));
-  const std::map<DType, int> codes = {{DType::kInt32, 4},   {DType::kInt64, 5},
-                                      {DType::kFloat32, 7}, {DType::kFloat64, 8},
-                                      {DType::kBool, 12},   {DType::kBfloat16, 13}};
+  const TensorSpec type = Ok(ParseTensor(absl::StrReplaceAll(parts[0], {{"c64", "f16"}}), Mesh()));
+  const std::map<DType, int> codes = {
+      {DType::kInt32, 4}, {DType::kInt64, 5},     {DType::kFloat32, 7}, {DType::kFloat64, 8},
+      {DType::kBool, 12}, {DType::kBfloat16, 13}, {DType::kFloat16, 10}};  // stands for c64
   const std::map<int64_t, std::string> symbols = {
       {77, R"x({"as_expr":{"expr_str":"Symbol('s0', integer=True)","hint":{"as_int":77}}})x"},
       {154, R"x({"as_expr":{"expr_str":"Mul(Integer(2), Symbol('s0'))","hint":{"as_int":154}}})x"},
@@ -469,21 +469,74 @@ TEST(Import, GivesSymbolicSizesOtherValues) {
               FailsWith("node found (nonzero): a size or number here depends on the data"));
 }
 
-TEST(Import, KeepsBlocksThroughSlicesOfAPackedProjection) {
+// How many collectives a forward pass needs if its input x lies as given.
+size_t CollectivesWith(const Export& model, const std::string& x) {
+  PlanSpec spec{.mesh = Ok(ParseMesh("tp=2"))};
+  spec.shard.push_back({"x", Ok(ParseTensor(x, spec.mesh)).layout});
+  return Summarize(Ok(PlanGraph(Ok(model.Import()), spec, false))).collectives.size();
+}
+
+// The three parts of x that meet at `first` and `second`, taken from the last one back.
+Export Slices(int first, int second) {
+  const std::vector<int> bounds = {0, first, second, 12};
   Export model;
-  model.Input("x", "f32[2,12]");
-  for (const int part : {0, 1, 2}) {
+  model.Input("x", "f32[1,12]");
+  for (const int part : {2, 1, 0}) {
     model
-        .Node(absl::StrCat("p", part), "f32[2,4]", "aten.slice.Tensor",
+        .Node(absl::StrCat("p", part), Substitute("f32[1,$0]", bounds[part + 1] - bounds[part]),
+              "aten.slice.Tensor",
               {{"self", T("x")},
                {"dim", I(-1)},
-               {"start", I(4 * part)},
-               {"end", I(part == 2 ? INT64_MAX : 4 * part + 4)}})
+               {"start", I(bounds[part])},
+               {"end", I(part == 2 ? INT64_MAX : bounds[part + 1])}})
         .Output(absl::StrCat("p", part));
   }
-  PlanSpec spec{.mesh = Ok(ParseMesh("tp=2"))};
-  spec.shard.push_back({"x", Ok(ParseTensor("f32[2,12@blocks(3)@tp]", spec.mesh)).layout});
-  EXPECT_THAT(Summarize(Ok(PlanGraph(Ok(model.Import()), spec, false))).collectives, IsEmpty());
+  return model;
+}
+
+TEST(Import, KeepsBlocksThroughSlicesOfAPackedProjection) {
+  EXPECT_EQ(CollectivesWith(Slices(4, 8), "f32[1,12@blocks(3)@tp]"), 0);
+  EXPECT_EQ(CollectivesWith(Slices(8, 10), "f32[1,12@blocks(8,2,2)@tp]"), 0);
+  EXPECT_THAT(Computed(Slices(8, 10), {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11}),
+              ElementsAre(Doubles{10, 11}, Doubles{8, 9}, Doubles{0, 1, 2, 3, 4, 5, 6, 7}));
+}
+
+TEST(Import, KeepsTheBatchCutThroughAnIndexThatCountsItsRows) {
+  const auto indexed = [](int start, int end, int step) {
+    Export model;
+    model.Input("x", "f32[2,3]")
+        .Node("rows", "i64[2]", "aten.arange.start_step",
+              {{"start", I(start)}, {"end", I(end)}, {"step", I(step)}})
+        .Node("columns", "i64[2]", "aten.arange.start", {{"start", I(1)}, {"end", I(3)}})
+        .Node("y", "f32[2]", "aten.index.Tensor",
+              {{"self", T("x")}, {"indices", Ts({"rows", "columns"})}})
+        .Node("z", "f32[2]", "aten.relu.default", {{"self", T("y")}})
+        .Output("z");
+    return model;
+  };
+  EXPECT_EQ(CollectivesWith(indexed(0, 2, 1), "f32[2@tp,3]"), 0);
+  EXPECT_THAT(Computed(indexed(0, 2, 1), {1, 2, 3, 4, 5, 6}), ElementsAre(Doubles{2, 6}));
+  EXPECT_THAT(Computed(indexed(1, -1, -1), {1, 2, 3, 4, 5, 6}), ElementsAre(Doubles{5, 3}));
+}
+
+TEST(Import, ReadsAsStridedByTheRecordedStorage) {
+  Export model;
+  model.Input("x", "f32[2,3] 1,2")
+      .Node("y", "f32[2] 3 1", "aten.as_strided.default",
+            {{"self", T("x")}, {"size", Is("2")}, {"stride", Is("3")}, {"storage_offset", I(1)}})
+      .Output("y");
+  EXPECT_THAT(Computed(model, {1, 2, 3, 4, 5, 6}), ElementsAre(Doubles{4, 3}));
+}
+
+TEST(Import, MultipliesComplexNumbers) {
+  Export model;
+  model.Input("x", "f32[1,2]")
+      .Node("z", "c64[1]", "aten.view_as_complex.default", {{"self", T("x")}})
+      .Node("square", "c64[1]", "aten.mul.Tensor", {{"self", T("z")}, {"other", T("z")}})
+      .Node("y", "f32[1,2]", "aten.view_as_real.default", {{"self", T("square")}})
+      .Output("y");
+  EXPECT_THAT(Computed(model, {2, 3}), ElementsAre(Doubles{-5, 12}));
+  EXPECT_THAT(Export().Input("z", "c64[1]").Output("z").Import(), FailsWith("is complex"));
 }
 
 TEST(Import, GivesACustomOpTheRuleOfItsName) {

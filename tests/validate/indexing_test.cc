@@ -29,6 +29,32 @@ TEST(Indexing, NegativeIndicesCountFromTheEnd) {
   ExpectValues("gather_nd [2,2] i64[1,2]", {{5, 6, 7, 8}, {-1, -2}}, {{7}});
 }
 
+TEST(Indexing, IndicesBroadcastAndComeFirstUnlessAdjacent) {
+  const Numbers x = {0, 1, 2, 3, 4, 5, 6, 7};
+  ExpectValues("index [2,2,2] i64[2] i64[] axes=[1,2]", {x, {1, 0}, {-1}}, {{3, 1, 7, 5}});
+  ExpectValues("index [2,2,2] i64[2] i64[] axes=[0,2]", {x, {1, 0}, {-1}}, {{5, 7, 1, 3}});
+}
+
+TEST(PyTorchOps, GiveTheRightValues) {
+  ExpectValues("arange start=5 end=0 step=-2", {}, {{5, 3, 1}});
+  ExpectValues("histc [5] bins=2 min=0 max=2", {{-1, 0, 1, 2, 3}}, {{1, 2}});
+  ExpectValues("grouped_matmul [4,1] [3,1,1] i32[3]", {{1, 2, 3, 4}, {10, 20, 30}, {1, 1, 3}},
+               {{10, 60, 90, 0}});
+  ExpectValues("max_pool [3] to [2] kernel_size=2", {{7, 7, 7}, {1, 2}},
+               {{7, 7}, {0, 1}, {1, 2, 0}});
+  ExpectValues("avg_pool [3] kernel_size=2 adaptive=true", {{1, 3, 7}}, {{2, 5}});
+  ExpectValues("interpolate [2] size=4 mode=linear", {{0, 4}}, {{0, 1, 3, 4}});
+  ExpectValues("cumprod [3] to [3]", {{2, 0, 3}, {1, 1, 1}}, {{2, 0, 0}, {1, 8, 0}});
+  const Numbers logits = {0, -800, 0, -400, 0, -200};
+  ExpectValues("cross_entropy_loss [3,2] i64[3]", {logits, {1, -100, 1}}, {{500}});
+}
+
+TEST(PyTorchOps, AQueryThatSeesNoKeyGivesZeros) {
+  ExpectValues("scaled_dot_product_attention [1,1,2,1] [1,1,2,1] [1,1,2,1] bool[2,2]",
+               {{0, 0}, {1, 2}, {2, 4}, {0, 0, 1, 1}}, {{0, 3}});
+  ExpectValues("safe_softmax [2] to [2]", {{-INFINITY, -INFINITY}, {1, 2}}, {{0, 0}, {0, 0}});
+}
+
 TEST(Indexing, AStrayCoordinateStopsTheRun) {
   EXPECT_THAT(Computed("gather [3] i64[1]", {{5, 6, 7}, {-4}}), FailsWith("past the end"));
   EXPECT_THAT(Computed("gather_nd [2,2] i64[2]", {{5, 6, 7, 8}, {0, 2}}),

@@ -111,9 +111,3 @@ def dropout(x, seed_tensor=None, *, p, is_test, mode):
 @paddle_call("fused_dropout_add")
 def fused_dropout_add(x, y, seed_tensor=None, *, p, is_test, mode):
     return dropout_of(x, p, is_test, mode) + y
-
-
-@paddle_call("leaky_relu")
-def leaky_relu(x, negative_slope):
-    require(x.stop_gradient or (x != 0).all(), "Paddle's CPU kernel has the gradient 1 at 0")
-    return _C_ops.leaky_relu(x, negative_slope)

@@ -133,3 +133,9 @@ def safe_softmax(x, axis):
 @torch_call("torch_embedding")
 def embedding(weight, x, padding_idx):
     return torch.embedding(weight, x, padding_idx)
+
+
+@torch_call("leaky_relu")
+def leaky_relu(x, negative_slope):
+    """Paddle's CPU kernel has another gradient at 0."""
+    return functional.leaky_relu(x, negative_slope)
