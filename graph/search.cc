@@ -2,9 +2,12 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <utility>
 
 #include "spmd/error.h"
+#include "spmd/graph/planner.h"
+#include "spmd/graph/planning/patterns.h"
 #include "spmd/graph/planning/searcher.h"
 
 namespace spmd {
@@ -26,14 +29,59 @@ absl::StatusOr<std::vector<Mesh>> MeshesOf(int64_t devices, int64_t node_size) {
   return meshes;
 }
 
+bool CostsTheSame(const Summary& a, const Summary& b) {
+  const auto same = [](double x, double y) { return std::abs(x - y) <= 1e-9 * std::max(x, y); };
+  return same(a.seconds, b.seconds) && same(a.bytes, b.bytes);
+}
+
+// `options` with the time that is left of a search that began at `start`.
+SearchOptions Left(SearchOptions options, std::chrono::steady_clock::time_point start) {
+  const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
+  if (options.time_limit) *options.time_limit -= taken.count();
+  return options;
+}
+
+// Under a memory limit the search is not exact, and may do better once the sources are settled. It
+// is also what a saved spec will run, so its plan is preferred even if it is a little slower.
+absl::Status SearchActivationsAgain(const SearchOptions& options, std::vector<Rewrite> rewrites,
+                                    SearchResult& found) {
+  constexpr double kAsGood = 1.002;
+  PlanSpec settled = found.plan.spec;
+  settled.shard = planning::PatternsOf(found.plan);
+  settled.search_activations = true;
+  planning::Prepared prepared{found.plan.graph, std::move(rewrites)};
+  absl::StatusOr<SearchResult> again = planning::Searcher(prepared, settled, options).Run();
+  if (!again.ok())
+    return ErrorPath(again.status()) == "memory_limit" ? absl::OkStatus() : again.status();
+  const double seconds = Summarize(again->plan).seconds;
+  if (seconds > kAsGood * Summarize(found.plan).seconds) return absl::OkStatus();
+  const std::vector<Annotation>& given = found.plan.spec.shard;
+  for (Action& action : again->plan.actions) {
+    for (int32_t cause : std::exchange(action.causes, {})) {
+      const auto own = std::ranges::find(given, settled.shard[cause].pattern, &Annotation::pattern);
+      if (own != given.end()) action.causes.push_back(static_cast<int32_t>(own - given.begin()));
+    }
+  }
+  again->plan.spec = std::move(found.plan.spec);
+  found = {std::move(again->plan), std::min(found.lower_bound_seconds, seconds)};
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<SearchResult> SearchGraph(Graph model, PlanSpec spec, const SearchOptions& options,
                                          const Registry& registry) {
+  const auto start = std::chrono::steady_clock::now();
   spec.search_activations = false;
   SPMD_ASSIGN_OR_RETURN(planning::Prepared prepared,
                         planning::Prepare(std::move(model), spec, options.train, registry));
-  return planning::Searcher(prepared, spec, options).Run();
+  planning::Searcher searcher(prepared, spec, options);
+  SPMD_ASSIGN_OR_RETURN(SearchResult found, searcher.Run());
+  if (const SearchOptions left = Left(options, start);
+      searcher.was_limited() && left.time_limit.value_or(1) > 0) {
+    SPMD_RETURN_IF_ERROR(SearchActivationsAgain(left, prepared.rewrites, found));
+  }
+  return found;
 }
 
 absl::StatusOr<MeshSearchResult> SearchMeshes(const Graph& model, const PlanSpec& spec,
@@ -52,10 +100,7 @@ absl::StatusOr<MeshSearchResult> SearchMeshes(const Graph& model, const PlanSpec
   double least = 0;
   double bound = 0;
   for (const Mesh& mesh : meshes) {
-    SearchOptions left = options;
-    if (left.time_limit)
-      *left.time_limit -=
-          std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    const SearchOptions left = Left(options, start);
     if (left.time_limit.value_or(1) <= 0 && !result.trials.empty()) {
       bound = 0;
       break;
@@ -81,6 +126,17 @@ absl::StatusOr<MeshSearchResult> SearchMeshes(const Graph& model, const PlanSpec
   result.best.lower_bound_seconds = bound;
   std::ranges::stable_sort(result.trials, {}, &MeshTrial::seconds);
   return result;
+}
+
+absl::StatusOr<PlanSpec> SpecOf(const GraphPlan& plan, const Graph& model, bool train,
+                                const Registry& registry) {
+  PlanSpec spec = plan.spec;
+  spec.shard = planning::PatternsOf(plan);
+  spec.search_activations = false;
+  const absl::StatusOr<GraphPlan> completed = PlanGraph(model, spec, train, registry);
+  spec.search_activations =
+      !completed.ok() || !CostsTheSame(Summarize(*completed), Summarize(plan));
+  return spec;
 }
 
 }  // namespace spmd

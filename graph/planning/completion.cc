@@ -15,6 +15,7 @@ class Completer {
   Completer(Menus& menus, Breadth breadth)
       : menus_(menus),
         sites_(menus.sites),
+        breadth_(breadth),
         proposals_(menus, breadth),
         wished_(sites_.wires.size(), {kEmpty, kEmpty, kEmpty}) {
     while (end_ < sites_.sites.size() && sites_.task(end_).kind != Task::kFork) ++end_;
@@ -46,6 +47,9 @@ class Completer {
     static constexpr decltype(&Proposals::Share) kProposers[] = {
         &Proposals::FollowCuts,   &Proposals::Refine,        &Proposals::ReshardEarlier,
         &Proposals::PassPartials, &Proposals::PassGradients, &Proposals::Share};
+    // Slicing a constant is free, and choices for it would tie all its readers together.
+    if (breadth_ == Breadth::kAll && (sites_.task(site).flags & Task::kIsConstant) != 0)
+      return false;
     const int32_t task = sites_.sites[site].task;
     ListId& menu = menus_.of_site[site];
     lists.insert(lists.end(), {growth, task, menu});
@@ -96,6 +100,7 @@ class Completer {
 
   Menus& menus_;
   const Sites& sites_;
+  Breadth breadth_;
   Proposals proposals_;
   int32_t end_ = 0;                   // the first fork
   std::vector<Menus::Offer> wished_;  // by wire, from all its readers

@@ -10,8 +10,9 @@ namespace {
 
 // Costs that differ by less than this share are ties: sums in another order round differently.
 constexpr double kTie = 1e-13;
-// How often variables that were set aside are picked anew.
+// How often variables that were set aside are picked anew, unless the cost is this near the bound.
 constexpr int kMaxRounds = 3;
+constexpr double kCloseEnough = 1e-4;
 
 // A factor as one step sees it.
 struct Term {
@@ -115,7 +116,9 @@ double Eliminator::Eliminate(absl::Span<const int32_t> held) {
   Key key;
   for (const Step& step : steps_) {
     const Scope& scope = factors_[step.result].scope;
-    const int32_t only = set_aside_[step.variable] && !held.empty() ? held[step.variable] : -1;
+    const int32_t only = (set_aside_[step.variable] || step.only_loosens) && !held.empty()
+                             ? held[step.variable]
+                             : -1;
     key.assign(1, only);
     for (int32_t index : step.factors) {
       uintptr_t places = 0;
@@ -140,8 +143,8 @@ double Eliminator::CostAt(const Factor& factor, absl::Span<const int32_t> picks)
   return (*factor.table)[index];
 }
 
-int32_t Eliminator::BestValue(int32_t variable, absl::Span<const int32_t> factors,
-                              std::vector<int32_t>& picks) const {
+void Eliminator::PickBest(int32_t variable, absl::Span<const int32_t> factors,
+                          std::vector<int32_t>& picks) const {
   int32_t best = 0;
   double least = kInfinite;
   for (int32_t value = 0; value < sizes_[variable]; ++value) {
@@ -150,22 +153,20 @@ int32_t Eliminator::BestValue(int32_t variable, absl::Span<const int32_t> factor
     for (int32_t factor : factors) cost += CostAt(factors_[factor], picks);
     if (cost < least * (1 - kTie)) std::tie(best, least) = std::pair(value, cost);
   }
-  return picks[variable] = best;
+  picks[variable] = best;
 }
 
 // Each variable takes its best value for those that went after it.
-bool Eliminator::Pick(std::vector<int32_t>& picks) const {
-  bool moved = false;
+void Eliminator::Pick(std::vector<int32_t>& picks) const {
   absl::InlinedVector<int32_t, 8> factors;
   for (size_t i = steps_.size(); i-- > 0;) {
+    if (steps_[i].only_loosens) continue;
     const int32_t variable = steps_[i].variable;
     factors.insert(factors.end(), steps_[i].factors.begin(), steps_[i].factors.end());
-    if (i > 0 && steps_[i - 1].variable == variable) continue;
-    const int32_t before = picks[variable];
-    moved |= BestValue(variable, factors, picks) != before && set_aside_[variable];
+    if (i > 0 && steps_[i - 1].variable == variable && !steps_[i - 1].only_loosens) continue;
+    PickBest(variable, factors, picks);
     factors.clear();
   }
-  return moved;
 }
 
 Solution Eliminator::Solve(absl::Span<const Table* const> own) {
@@ -173,13 +174,21 @@ Solution Eliminator::Solve(absl::Span<const Table* const> own) {
   Solution solution{std::vector<int32_t>(sizes_.size())};
   solution.cost = solution.bound = Eliminate({});
   Pick(solution.picks);
-  if (std::ranges::count(set_aside_, true) == 0) return solution;
-  for (int round = 0; round < kMaxRounds; ++round) {
-    Eliminate(solution.picks);
-    if (!Pick(solution.picks)) break;
+  if (is_exact_) return solution;
+  solution.cost = kInfinite;
+  std::vector<int32_t> picks = solution.picks;
+  for (int round = 0;; ++round) {
+    double cost = 0;
+    for (size_t i = 0; i < given_factors_; ++i) cost += CostAt(factors_[i], picks);
+    if (cost < solution.cost * (1 - kTie)) {
+      std::tie(solution.picks, solution.cost) = std::pair(picks, cost);
+    } else if (round > 1) {
+      break;
+    }
+    if (round == kMaxRounds || cost <= solution.bound * (1 + kCloseEnough)) break;
+    Eliminate(picks);
+    Pick(picks);
   }
-  solution.cost = 0;
-  for (size_t i = 0; i < given_factors_; ++i) solution.cost += CostAt(factors_[i], solution.picks);
   return solution;
 }
 

@@ -60,6 +60,7 @@ class Eliminator {
     int32_t variable;
     int32_t result;
     absl::InlinedVector<int32_t, 6> factors;
+    bool only_loosens = false;  // the variable stays, and this factor no longer binds it
   };
 
   class Orderer;
@@ -67,10 +68,9 @@ class Eliminator {
   // Eliminates every variable, and returns the least cost. A variable that has been set aside
   // has the value in `held` or, if that is empty, whichever suits each of its factors.
   double Eliminate(absl::Span<const int32_t> held);
-  // Returns whether a variable that was set aside has changed.
-  bool Pick(std::vector<int32_t>& picks) const;
-  int32_t BestValue(int32_t variable, absl::Span<const int32_t> factors,
-                    std::vector<int32_t>& picks) const;
+  void Pick(std::vector<int32_t>& picks) const;
+  void PickBest(int32_t variable, absl::Span<const int32_t> factors,
+                std::vector<int32_t>& picks) const;
   double CostAt(const Factor& factor, absl::Span<const int32_t> picks) const;
   Table Combine(const Step& step, int32_t only);
 
@@ -79,6 +79,7 @@ class Eliminator {
   size_t given_factors_ = 0;
   std::vector<Step> steps_;
   std::vector<bool> set_aside_;  // by variable; it has a step for each factor
+  bool is_exact_ = true;
   std::deque<Table> made_;
   double effort_ = 0;
 };

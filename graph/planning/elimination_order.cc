@@ -1,4 +1,4 @@
-// The order of elimination, which depends on the couplings and not on their costs.
+// The order of elimination, which depends on the couplings and not on the variables' own costs.
 
 #include <algorithm>
 #include <functional>
@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "spmd/graph/planning/elimination.h"
+#include "spmd/graph/planning/pool.h"
 
 namespace spmd::planning {
 
@@ -14,7 +15,12 @@ class Eliminator::Orderer {
  public:
   Orderer(Eliminator& owner, double max_work)
       : owner_(owner), max_work_(max_work), variables_(owner.sizes_.size()) {
-    for (int32_t factor = 0; factor < owner_.factors_.size(); ++factor) Attach(factor, 0);
+    absl::flat_hash_map<const Table*, double> largest;
+    for (int32_t index = 0; index < owner_.factors_.size(); ++index) {
+      const Factor& factor = owner_.factors_[index];
+      const auto find = [&] { return std::ranges::max(*factor.table); };
+      Attach(index, 0, factor.scope.size() < 2 ? 0 : Remembered(largest, factor.table, find));
+    }
   }
 
   void Run() {
@@ -42,15 +48,21 @@ class Eliminator::Orderer {
   // A variable with more shared factors is looked at only when no other can go.
   static constexpr int kMaxShared = 12;
 
+  // Knots whose losses differ by less than this factor are undone together.
+  static constexpr double kAlike = 1.5;
+
+  using Factors = absl::InlinedVector<int32_t, 8>;
+
   struct Variable {
-    absl::InlinedVector<int32_t, 8> factors;  // some of which may be used up
-    int32_t shared = 0;                       // those not used up that have another variable
+    Factors factors;     // some of which may be used up
+    int32_t shared = 0;  // those not used up that have another variable
     bool done = false;
     Rank rank = kBlocked;
   };
 
-  void Attach(int32_t factor, int32_t history) {
+  void Attach(int32_t factor, int32_t history, double stake) {
     histories_.push_back(history);
+    stakes_.push_back(stake);
     const Scope& scope = owner_.factors_[factor].scope;
     for (int32_t v : scope) {
       variables_[v].factors.push_back(factor);
@@ -58,7 +70,7 @@ class Eliminator::Orderer {
     }
   }
 
-  const absl::InlinedVector<int32_t, 8>& FactorsOf(int32_t v) {
+  const Factors& FactorsOf(int32_t v) {
     auto& factors = variables_[v].factors;
     factors.erase(std::remove_if(factors.begin(), factors.end(),
                                  [&](int32_t f) { return histories_[f] < 0; }),
@@ -103,7 +115,7 @@ class Eliminator::Orderer {
     const auto result = static_cast<int32_t>(owner_.factors_.size());
     owner_.steps_.push_back({v, result, {factors.begin(), factors.end()}});
     owner_.factors_.push_back({scope});
-    Attach(result, history);
+    Attach(result, history, scope.size() < 2 ? 0 : StakeOf(factors, scope));
     return scope;
   }
 
@@ -112,36 +124,75 @@ class Eliminator::Orderer {
     for (int32_t other : AddStep(v, FactorsOf(v), 1)) Offer(other, false);
   }
 
-  // With nothing left to eliminate, sets aside the variables that tie the most together, no two of
-  // them neighbours. Returns whether any variable was left.
-  bool Untangle() {
-    std::vector<std::pair<int32_t, int32_t>> tangled;
+  // A chain ties its ends together no more than its weakest link does.
+  double StakeOf(absl::Span<const int32_t> factors, const Scope& scope) const {
+    double stake = scope.size() == 2 ? kInfinite : 0;
+    for (int32_t end : scope) {
+      double sum = 0;
+      for (int32_t factor : factors)
+        sum += std::ranges::count(owner_.factors_[factor].scope, end) > 0 ? stakes_[factor] : 0;
+      stake = scope.size() == 2 ? std::min(stake, sum) : std::max(stake, sum);
+    }
+    return stake;
+  }
+
+  // What is lost at most by loosening one factor, or by setting a variable aside, for each tie
+  // that it undoes.
+  struct Knot {
+    double loss;
+    int32_t variable;
+    int32_t factor;  // negative for the whole variable
+
+    friend auto operator<=>(const Knot&, const Knot&) = default;
+  };
+
+  std::vector<Knot> Knots() {
+    std::vector<Knot> knots;
     for (int32_t v = 0; v < variables_.size(); ++v) {
       if (variables_[v].done) continue;
-      Offer(v, true);
-      tangled.emplace_back(-variables_[v].shared, v);
-    }
-    if (!queue_.empty() || tangled.empty()) return !tangled.empty();
-    std::sort(tangled.begin(), tangled.end());
-    std::vector<bool> spared(variables_.size());
-    for (const auto& [negated, v] : tangled) {
-      if (3 * negated > 2 * tangled[0].first) break;
-      if (spared[v]) continue;
-      variables_[v].done = owner_.set_aside_[v] = true;
+      double most = 0;
       for (int32_t factor : FactorsOf(v)) {
-        for (int32_t other : AddStep(v, {factor}, 0)) spared[other] = true;
+        const Scope& scope = owner_.factors_[factor].scope;
+        if (scope.size() > 1) most = std::max(most, stakes_[factor]);
+        if (scope.size() == 2 && scope[1] == v) knots.push_back({stakes_[factor], v, factor});
       }
+      knots.push_back({most / std::max(variables_[v].shared - 2, 1), v, -1});
+    }
+    std::sort(knots.begin(), knots.end());
+    return knots;
+  }
+
+  // With nothing left to eliminate, undoes the knots that lose the least. No two variables that are
+  // set aside together are neighbours. Returns whether any variable was left.
+  bool Untangle() {
+    for (int32_t v = 0; v < variables_.size(); ++v) {
+      if (!variables_[v].done) Offer(v, true);
+    }
+    if (!queue_.empty()) return true;
+    const std::vector<Knot> knots = Knots();
+    std::vector<bool> touched(variables_.size());
+    for (const auto& [loss, v, factor] : knots) {
+      if (loss > kAlike * knots[0].loss) break;
+      if (factor >= 0 ? histories_[factor] < 0 : touched[v]) continue;
+      touched[v] = true;
+      if (factor < 0) variables_[v].done = owner_.set_aside_[v] = true;
+      for (int32_t loosened : factor < 0 ? FactorsOf(v) : Factors{factor}) {
+        for (int32_t other : AddStep(v, {loosened}, 0)) touched[other] = true;
+        owner_.steps_.back().only_loosens = factor >= 0;
+      }
+      owner_.is_exact_ = false;
     }
     for (int32_t v = 0; v < variables_.size(); ++v) {
-      if (spared[v]) Offer(v, false);
+      if (touched[v] && !variables_[v].done) Offer(v, false);
     }
-    return true;
+    return !knots.empty();
   }
 
   Eliminator& owner_;
   double max_work_;
   std::vector<Variable> variables_;
   std::vector<int32_t> histories_;  // by factor: the variables eliminated into it; -1 once used up
+  std::vector<double> stakes_;  // by factor: the most that its variables can lose by disagreeing
   std::priority_queue<Rank, std::vector<Rank>, std::greater<>> queue_;
 };
 

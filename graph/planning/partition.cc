@@ -84,7 +84,13 @@ class Partitioner {
         layout = context_.layouts.cuts(WrittenAs(named = tensor.primal).grad);
       }
       layout = std::max(layout, kReplicated);
-      supply_.Add(t, layout, OriginsOf(named, layout));
+      const Origins origins = OriginsOf(named, layout);
+      supply_.Add(t, layout, origins);
+      for (size_t axis = 0; axis < origins.size() && tensor.role == Role::kInput; ++axis) {
+        if (input_origins_[axis] == kNone) input_origins_[axis] = origins[axis];
+      }
+      if (tensor.role == Role::kState && tensor.primal != kNone && named == t)
+        annotated_states_[tensor.primal] = t;
     }
   }
 
@@ -105,7 +111,8 @@ class Partitioner {
                          phase == Phase::kUpdate ? kNone : SharedAs(tensor).value);
   }
 
-  // An axis is put to use by an input that keeps it without moving; by the last, as weights are.
+  // An axis is put to use by the last operand that keeps it without moving, as weights do. If all
+  // move, it goes back to the job that the model's inputs give it.
   Origins OriginsFor(const TensorIds& inputs, absl::Span<const LayoutId> layouts) {
     Origins origins = no_origins_;
     for (size_t slot = 0; slot < inputs.size(); ++slot) {
@@ -114,14 +121,18 @@ class Partitioner {
       const AxisSet kept =
           context_.layouts.axes(supply_.layout(home)) & context_.layouts.axes(layouts[slot]);
       if (kept == 0) continue;
-      const bool stays =
+      const AxisSet moved =
           context_.reshards
               .Of(graph_.tensors[inputs[slot]].type, supply_.layout(home), layouts[slot])
-              .price.is_free();
+              .moved;
       for (size_t axis = 0; axis < origins.size(); ++axis) {
         const int32_t origin = supply_.origins(home)[axis];
-        if ((kept >> axis & 1) != 0 && origin != kNone && (stays || origins[axis] == kNone))
+        if ((kept >> axis & 1) == 0 || origin == kNone) continue;
+        if ((moved >> axis & 1) == 0) {
           origins[axis] = origin;
+        } else if (origins[axis] == kNone) {
+          origins[axis] = input_origins_[axis] == kNone ? origin : input_origins_[axis];
+        }
       }
     }
     return origins;
@@ -327,15 +338,17 @@ class Partitioner {
   void EndOutput(TensorId output) {
     const Tensor& tensor = graph_.tensors[output];
     LayoutId layout = context_.annotated.layouts[output];
+    TensorId named = output;
     if (tensor.replaces != kNone) {
-      layout = supply_.layout(plan_.homes[tensor.replaces]);
+      layout = supply_.layout(plan_.homes[named = tensor.replaces]);
     } else if (tensor.role == Role::kGradient) {
+      const auto state = annotated_states_.find(tensor.primal);
+      if (layout == kNone) named = state == annotated_states_.end() ? tensor.primal : state->second;
       layout = WrittenAs(tensor.primal).grad;
     } else if (layout == kNone) {
       layout = context_.layouts.cuts(supply_.layout(plan_.homes[output]));
     }
-    EndIn(output, layout, tensor.replaces == kNone ? output : tensor.replaces,
-          PurposeOf(output, graph_.nodes[node_].phase));
+    EndIn(output, layout, named, PurposeOf(output, graph_.nodes[node_].phase));
   }
 
   const Menus& menus_;
@@ -350,6 +363,8 @@ class Partitioner {
   std::vector<Origins> origins_;    // by node
   std::vector<VersionId> scopes_;   // the first version inside each open loop or branch
   const Origins no_origins_;
+  Origins input_origins_ = no_origins_;
+  absl::flat_hash_map<TensorId, TensorId> annotated_states_;  // by parameter
   std::deque<Ruled> all_ruled_;
   absl::flat_hash_map<Ids, const Ruled*> ruled_;
 };

@@ -74,6 +74,7 @@ ReshardPrices::Quote ReshardPrices::Of(int32_t type, LayoutId from, LayoutId to)
     for (const Step& step : steps) {
       if (IsLocal(step.kind) || step.seconds == 0) continue;
       const double latency = std::min(step.seconds, options_.cost_model.Along(step.axes).latency);
+      quote.moved |= AxisSetOf(step.axes);
       quote.price += {step.seconds - latency, latency};
     }
     if (steps.size() == 1 && steps[0].kind == StepKind::kAllReduce) {

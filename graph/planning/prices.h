@@ -47,6 +47,7 @@ class ReshardPrices {
     Price price;
     // The bytes of the shard if the reshard is one all-reduce, which a bucket may take; else 0.
     int64_t all_reduced = 0;
+    AxisSet moved = 0;  // the axes along which it communicates
   };
 
   ReshardPrices(const Graph& graph, const PlanSpec& spec, const Layouts& layouts)

@@ -19,7 +19,7 @@ double Problem::Weigh(Price price) const {
 
 double Problem::Reshard(const SiteLink& link, LayoutId from, LayoutId to, bool gradient) {
   Context& context = menus_.context;
-  auto [price, all_reduced] = context.reshards.Of(link.type, from, to);
+  auto [price, all_reduced, moved] = context.reshards.Of(link.type, from, to);
   if (price.is_free()) return 0;
   if (gradient && (link.flags & SiteLink::kReduction) != 0 && latency_ != Latency::kInFull &&
       all_reduced > 0 && all_reduced < context.spec.bucket_bytes) {

@@ -174,7 +174,7 @@ bool Searcher::Branch(Tables& tables, size_t site, std::vector<int32_t>& fixed) 
   return complete;
 }
 
-absl::StatusOr<SearchResult> Searcher::Run() && {
+absl::StatusOr<SearchResult> Searcher::Run() {
   SPMD_ASSIGN_OR_RETURN(context_.annotated, Annotate(prepared_.graph, spec_, context_.layouts));
   sites_ = FindSites(context_);
   Menus& menus = menus_.emplace(context_, sites_);
@@ -186,6 +186,7 @@ absl::StatusOr<SearchResult> Searcher::Run() && {
     const bool large = sites_.sites.size() > kMaxSitesToBranch;
     Tables tables(menus, Latency::kBucketed, large);
     const Proposal fastest = Propose(tables, 0, Charged::kHeld);
+    was_limited_ = !fastest.fits;
     Balance(tables, fastest, Charged::kHeld);
     if (!IsDone(kGoodGap)) Balance(tables, fastest, Charged::kAtPeaks);
     if (!IsDone(kGoodGap) && spec_.bucket_bytes > 0) {

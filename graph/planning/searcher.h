@@ -19,7 +19,9 @@ class Searcher {
   // The arguments must outlive it.
   Searcher(Prepared& prepared, const PlanSpec& spec, const SearchOptions& options);
 
-  absl::StatusOr<SearchResult> Run() &&;
+  absl::StatusOr<SearchResult> Run();
+  // Whether the fastest plan did not fit.
+  bool was_limited() const { return was_limited_; }
 
  private:
   // A solution of the tables at some price of memory.
@@ -73,6 +75,7 @@ class Searcher {
   double best_rate_ = 0;  // the price of memory that gave the bound
   std::optional<Memory> smallest_;
   Ids peak_sites_;  // of the last plan that did not fit
+  bool was_limited_ = false;
   double branch_effort_ = 0;
 };
 

@@ -6,6 +6,8 @@
 namespace spmd::planning {
 namespace {
 
+constexpr int64_t kMaxConstantElements = 1 << 20;
+
 class SiteFinder {
  public:
   explicit SiteFinder(Context& context)
@@ -70,7 +72,10 @@ class SiteFinder {
     site.outputs.push_back(tensor == kNone ? kNone : static_cast<WireId>(found_.wires.size()));
     if (tensor == kNone) return;
     found_.wire_of[tensor] = site.outputs.back();
-    found_.wires.push_back({.tensor = tensor, .writer = {index, port}, .is_weight = is_weight});
+    found_.wires.push_back({.tensor = tensor,
+                            .writer = {index, port},
+                            .is_weight = is_weight,
+                            .is_constant = (found_.task(index).flags & Task::kIsConstant) != 0});
   }
 
   // A source gets its site where it is first read.
@@ -79,11 +84,15 @@ class SiteFinder {
     if (found_.wire_of[tensor] != kNone) return found_.wire_of[tensor];
     const Role role = graph_.tensors[tensor].role;
     const Trained& trained = training_[tensor];
+    // Large buffers may be frozen weights, which are worth cutting.
+    const bool constant = role == Role::kBuffer && annotated_[tensor] == kNone &&
+                          Elements(graph_.type(tensor).shape) <= kMaxConstantElements;
     const Task task{.kind = Task::kSource,
                     .type = TypeOf(tensor),
                     .value = annotated_[tensor],
                     .grad = trained.grad != kNone ? trained.grad : trained.state,
-                    .flags = trained.flags | (role == Role::kInput ? Task::kIsInput : 0)};
+                    .flags = trained.flags | (role == Role::kInput ? Task::kIsInput : 0) |
+                             (constant ? Task::kIsConstant : 0)};
     AddOutput(AddSite(task, {}, 0), tensor, role != Role::kInput);
     return found_.wire_of[tensor];
   }
@@ -91,8 +100,10 @@ class SiteFinder {
   void AddComputed(Task task, const GraphNode& node) {
     decltype(Site::inputs) inputs;
     bool is_weight = !node.inputs.empty() && task.kind == Task::kOp;
+    bool is_constant = task.kind == Task::kOp;
     for (TensorId input : node.inputs) {
       inputs.push_back(WireOf(input));
+      is_constant &= input == kNone || found_.wires[inputs.back()].is_constant;
       if (input != kNone && graph_.tensors[input].role == Role::kParameter &&
           graph_.type(input).rank() > 1) {
         task.flags |= Task::kIsHeavy;
@@ -101,6 +112,7 @@ class SiteFinder {
     }
     if (task.kind == Task::kOp && context_.workloads[task.call].flops > 0)
       task.flags |= Task::kIsHeavy;
+    if (is_constant) task.flags |= Task::kIsConstant;
     if (is_weight) task.flags |= Task::kOnWeights;
     const int32_t site = found_.site_of[node_] = AddSite(task, std::move(inputs), region_);
     for (TensorId output : node.outputs) AddOutput(site, output, is_weight);
@@ -190,7 +202,6 @@ class SiteFinder {
         if (site.inputs[port] == kNone) continue;
         Wire& wire = found_.wires[site.inputs[port]];
         ++wire.readers;
-        wire.feeds_heavy |= (task.flags & Task::kIsHeavy) != 0;
         wire.is_saved |= Saves(task, port);
         wire.grad_readers += PassesGradient(index) ? found_.wires[site.outputs[0]].grad_readers > 0
                                                    : GivesGradient(task, port);
@@ -204,7 +215,9 @@ class SiteFinder {
       if (wire.readers < 2) continue;
       const Site& writer = found_.sites[wire.writer.site];
       node_ = writer.node;
-      const int32_t flags = wire.grad_readers < 2 ? 0 : Task::kHasGradient;
+      const int32_t flags = wire.is_constant        ? Task::kIsConstant
+                            : wire.grad_readers < 2 ? 0
+                                                    : Task::kHasGradient;
       wire.fork = AddSite({.kind = Task::kFork,
                            .call = wire.grad_readers,
                            .type = TypeOf(wire.tensor),
@@ -236,8 +249,7 @@ class SiteFinder {
 
   bool IsLight(int32_t site) const {
     const Task& task = found_.task(site);
-    if (task.kind == Task::kFork) return !found_.wires[found_.sites[site].inputs[0]].feeds_heavy;
-    return task.kind == Task::kOp && (task.flags & Task::kIsHeavy) == 0;
+    return task.kind == Task::kOp && (task.flags & (Task::kIsHeavy | Task::kIsConstant)) == 0;
   }
 
   // The port of its first input that is as large as any.

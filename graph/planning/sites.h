@@ -40,7 +40,8 @@ struct Task {
     kHasState = 2,
     kIsInput = 4,
     kOnWeights = 8,
-    kIsHeavy = 16
+    kIsHeavy = 16,
+    kIsConstant = 32
   };
   int32_t flags = 0;
 };
@@ -69,8 +70,8 @@ struct Wire {
   int32_t readers = 0;
   int32_t grad_readers = 0;  // those that give a gradient
   bool is_weight = false;    // made of parameters alone, so a gathered copy is not kept
-  bool feeds_heavy = false;
-  bool is_saved = false;  // some gradient reads it
+  bool is_constant = false;  // made of no input and no parameter, and of nothing that is annotated
+  bool is_saved = false;     // some gradient reads it
 };
 
 // The tensor goes from `from` to `to`, and its gradient the other way.

@@ -1,7 +1,6 @@
-// Writes a plan's layouts as a short spec.
+#include "spmd/graph/planning/patterns.h"
 
 #include <algorithm>
-#include <cmath>
 #include <map>
 #include <tuple>
 #include <utility>
@@ -10,13 +9,9 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 
-#include "spmd/error.h"
-#include "spmd/graph/planner.h"
 #include "spmd/graph/planning/annotations.h"
-#include "spmd/graph/search.h"
-#include "spmd/graph/summary.h"
 
-namespace spmd {
+namespace spmd::planning {
 namespace {
 
 // The pattern for a tensor in every layer; one stands for both of AdamW's moments.
@@ -71,7 +66,7 @@ class PatternWriter {
 
   std::vector<int32_t> Winners(const std::vector<Annotation>& shard) const {
     std::vector<bool> matched;
-    return planning::MatchPatterns(graph_, shard, matched);
+    return MatchPatterns(graph_, shard, matched);
   }
 
   std::vector<TensorId> Wrong() const {
@@ -161,22 +156,8 @@ class PatternWriter {
   std::vector<Annotation> shard_;
 };
 
-bool CostsTheSame(const Summary& a, const Summary& b) {
-  const auto same = [](double x, double y) { return std::abs(x - y) <= 1e-9 * std::max(x, y); };
-  return same(a.seconds, b.seconds) && same(a.bytes, b.bytes);
-}
-
 }  // namespace
 
-absl::StatusOr<PlanSpec> SpecOf(const GraphPlan& plan, const Graph& model, bool train,
-                                const Registry& registry) {
-  PlanSpec spec = plan.spec;
-  spec.shard = PatternWriter(plan).Run();
-  spec.search_activations = false;
-  const absl::StatusOr<GraphPlan> completed = PlanGraph(model, spec, train, registry);
-  spec.search_activations =
-      !completed.ok() || !CostsTheSame(Summarize(*completed), Summarize(plan));
-  return spec;
-}
+std::vector<Annotation> PatternsOf(const GraphPlan& plan) { return PatternWriter(plan).Run(); }
 
-}  // namespace spmd
+}  // namespace spmd::planning
