@@ -111,6 +111,8 @@ GROUPS = {
     put(x, (slice(None), m[0]), 1.0); put(x, (1, slice(2, 4)), s); put(b, (..., 0), 3.0)
     x.clone().add_(y).mul_(2).clamp_(min=0); x.clone().fill_diagonal_(2)
     x.clone().index_add_(0, i, y[:3])
+    put(x, torch.arange(4) != 1, y[:3]); torch.atleast_2d(v); torch.randint_like(n, 3, 4)
+    F.embedding_bag(at, w); F.embedding_bag(label, w, i.sort()[0], mode='sum', per_sample_weights=u)
     """,
     "aten_layers": """
     x @ w; b @ w; b @ c; x @ v; u @ x; v.dot(v); x.mv(v); x.mm(w); b.bmm(c); torch.outer(u, v)
