@@ -247,7 +247,10 @@ class GraphReader {
     if (const Names changed = Existing(Assigned(json["while"])); !changed.empty()) {
       return json["while"].Error("changes ", *changed.begin(), ", which only \"do\" may change");
     }
-    const Names names = Existing(Assigned(json["do"]));
+    Names own = Assigned(json["do"]);
+    const Names names = Existing(own);
+    AddAssigned(json["while"], own);
+    const TensorIds before = ValuesOf(own);
     SPMD_ASSIGN_OR_RETURN(
         const TensorIds carried,
         json.Place(builder_.BeginLoop(ValuesOf(names), static_cast<int32_t>(count))));
@@ -256,6 +259,7 @@ class GraphReader {
     SPMD_RETURN_IF_ERROR(About({}, json["while"], builder_.While(predicate)));
     SPMD_RETURN_IF_ERROR(ReadOps(json["do"]));
     SPMD_RETURN_IF_ERROR(About(names, json["do"], builder_.EndLoop(ValuesOf(names))));
+    RestoreAll(own, before);
     RestoreAll(names, carried);
     if (!json["scope"].is_null()) variables_.Leave();
     return absl::OkStatus();
@@ -265,9 +269,8 @@ class GraphReader {
   absl::Status ReadBranch(Json json) {
     SPMD_ASSIGN_OR_RETURN(const TensorId predicate, ReadPredicate(json["cond"]));
     SPMD_RETURN_IF_ERROR(About({}, json["cond"], builder_.If(predicate)));
-    const Names first = Assigned(json["then"]);
     const Names second = Assigned(json["else"]);
-    Names all = first;
+    Names all = Assigned(json["then"]);
     all.insert(second.begin(), second.end());
     Names results = Existing(all);
     const TensorIds before = ValuesOf(all);
@@ -278,6 +281,7 @@ class GraphReader {
     SPMD_RETURN_IF_ERROR(ReadOps(json["else"]));
     const absl::StatusOr<TensorIds> merged = builder_.EndIf(ValuesOf(results));
     SPMD_RETURN_IF_ERROR(About(results, json["else"], merged.status()));
+    RestoreAll(all, before);
     return json.Place(AssignAll(results, *merged));
   }
 

@@ -12,8 +12,10 @@
 #include "spmd/frontend/plan/result_text.h"
 #include "spmd/frontend/plan/saved_plan.h"
 #include "spmd/graph/builder.h"
+#include "spmd/graph/planner.h"
 #include "spmd/text.h"
 #include "spmd/validate/graph.h"
+#include "tests/graph/random_graph.h"
 #include "tests/status_matchers.h"
 
 namespace spmd {
@@ -117,6 +119,14 @@ TEST(NativeGraph, RunsLoopsAndBranchesAsTheyRead) {
   EXPECT_THAT(std::get<1>(verdict.outputs[1].elements), ElementsAre(8.5, 16.5, 24.5, 32.5));
 }
 
+TEST(NativeGraph, ForgetsTheNamesOfALoopOrBranchThatHasEnded) {
+  const std::string both =
+      R"({`while`: `q = logical_not(p)`, `do`: [`t = relu(x)`, `x = add(x, t)`]},
+                              {`cond`: `p`, `else`: [`t = sum(x)`, `x = add(x, t)`]}, )";
+  const Graph graph = Ok(WithOps(both + both + "`y = x`"));
+  EXPECT_EQ(graph.nodes[graph.nodes.size() / 2].outputs.size(), 1);
+}
+
 TEST(NativeGraph, ReadsCollectivesAsPaddleSpellsThem) {
   const auto written = [](const std::string& call) {
     return Ok(WithOps("`y = " + call + "`")).collectives.at(0);
@@ -150,7 +160,7 @@ TEST(NativeGraph, NamesThePlaceAndCauseOfAFault) {
       {"{`repeat`: 2}", "ops[0].scope: is missing"},
       {"{`while`: `p`, `do`: `x = sum(x)`}", "ops[0].do: x is f32[]"},
       {"{`while`: `x`, `do`: `x = relu(x)`}", "ops[0].while: must be one bool"},
-      {"{`while`: `p`, `do`: `y = relu(x)`}", "exists only inside a loop"},
+      {"{`while`: `p`, `do`: `y = relu(x)`}", R"(outputs[0]: unknown tensor "y")"},
       {"{`cond`: `p`, `then`: `y = relu(x)`}", R"(outputs[0]: unknown tensor "y")"},
       {"{`scope`: `m`, `buffers`: {`b`: {`type`: `i8[2]`, `values`: [1, 300]}}}",
        "values[1]: 300 is no int8"},
@@ -332,6 +342,17 @@ TEST(SavedPlan, ReloadsAsTheSamePlan) {
     EXPECT_EQ(summary.seconds, result.summary.seconds);
     EXPECT_EQ(summary.held, result.summary.held);
     EXPECT_EQ(Validated(plan).failure, "") << model;
+  }
+}
+
+TEST(SavedPlan, ReloadsRandomPlans) {
+  for (int64_t seed = 0; seed < 150; ++seed) {
+    const RandomRequest request = MakeRandomRequest(seed);
+    const GraphPlan plan = Ok(PlanGraph(request.graph, request.spec, request.train));
+    const absl::StatusOr<GraphPlan> reloaded = Reloaded(Ok(SavedPlanText(plan)));
+    ASSERT_EQ(reloaded.status(), absl::OkStatus()) << seed;
+    EXPECT_EQ(Summarize(*reloaded).seconds, Summarize(plan).seconds) << seed;
+    EXPECT_EQ(Validated(*reloaded).failure, "") << seed;
   }
 }
 
