@@ -132,6 +132,7 @@ class JsonDocument::Builder : public rapidjson::BaseReaderHandler<rapidjson::UTF
   // Why it stopped the reader, if it did.
   const absl::Status& status() const { return status_; }
 
+  // NOLINTBEGIN(bugprone-derived-method-shadowing-base-method): the base only has defaults
   bool Null() { return Add({Json::kNull}); }
   bool Bool(bool value) { return Add({.type = Json::kBool, .integer = value ? 1 : 0}); }
   bool RawNumber(const char* text, size_t size, bool) {
@@ -159,6 +160,7 @@ class JsonDocument::Builder : public rapidjson::BaseReaderHandler<rapidjson::UTF
     const size_t object = open_;
     return Close() && CheckKeysDiffer(Json(&nodes_[object]));
   }
+  // NOLINTEND(bugprone-derived-method-shadowing-base-method)
 
  private:
   bool Add(Json::Node node) {

@@ -56,6 +56,7 @@ void AppendGroup(const PlanResult& result, const CollectiveGroup& group, const s
                         KindText(result, group), BytesText(group.bytes), FirstOf(group.subjects, 1),
                         "", reason);
   std::vector<std::string> patterns;
+  patterns.reserve(group.causes.size());
   for (int32_t cause : group.causes) patterns.push_back('"' + spec.shard[cause].pattern + '"');
   absl::StrAppend(&out, patterns.empty() ? "" : "; caused by ", FirstOf(patterns, 2), "\n");
 }
