@@ -2,6 +2,7 @@
 include(CMakeFindDependencyMacro)
 find_dependency(absl)
 find_dependency(Threads)
+find_package(ZLIB QUIET) # only spmd::frontend links it
 include(${CMAKE_CURRENT_LIST_DIR}/spmd-targets.cmake)
 
 foreach(spmd_component IN LISTS spmd_FIND_COMPONENTS)

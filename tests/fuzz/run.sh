@@ -4,7 +4,6 @@
 set -euo pipefail
 shopt -s nullglob
 build=$1 target=$2 seconds=$3
-cd "$(dirname "$0")/../.."
 corpus=$build/fuzz/$target
 
 add_files() { for file; do cp "$file" "$corpus/seed-$((++seeds))"; done; }
@@ -36,6 +35,6 @@ if ! declare -F "seed_$target" >/dev/null; then
 fi
 mkdir -p "$corpus"
 seeds=0
-"seed_$target"
+(cd "$(dirname "$0")/../.." && "seed_$target")
 SPMD_FUZZ_TARGET=$target exec "$build/bin/spmd-fuzz" "$corpus" -max_total_time="$seconds" \
   -timeout=20 -artifact_prefix="$corpus-" -print_final_stats=1 "${@:4}"

@@ -119,6 +119,14 @@ Target ChosenTarget() {
 }  // namespace
 }  // namespace spmd
 
+// The linker puts this around minizip's function. If a wrong checksum counted, no change to an
+// archive's member would reach the code that reads it.
+extern "C" int __real_unzCloseCurrentFile(void* zip);
+extern "C" int __wrap_unzCloseCurrentFile(void* zip) {
+  __real_unzCloseCurrentFile(zip);
+  return 0;
+}
+
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   static const spmd::Target target = spmd::ChosenTarget();
   target(std::string(data, data + size)).IgnoreError();

@@ -23,9 +23,10 @@ without() { printf -- '-DCMAKE_DISABLE_FIND_PACKAGE_%s=ON\n' "$@"; }
 mapfile -t bare < <(without CLI11 Eigen3 cereal GTest rapidcheck benchmark MPI)
 
 cmake -S consumer -B found --no-warn-unused-cli -DCMAKE_PREFIX_PATH="$work/prefix" "${bare[@]}" \
-  "$(without nlohmann_json)" >/dev/null
+  $(without nlohmann_json ZLIB) >/dev/null
 cmake --build found
 [[ $(found/consumer) == 'f32[64,48]+sum(tp) all_reduce' ]] || fail "the consumer's answer is wrong"
+cmake found -DMORE_COMPONENTS=frontend -DCMAKE_DISABLE_FIND_PACKAGE_ZLIB=OFF >/dev/null
 ! cmake found -DMORE_COMPONENTS=nothing &>refusal || fail "an unknown component is found"
 grep -q 'spmd::nothing' refusal || fail "an unknown component is not named"
 

@@ -11,4 +11,5 @@ else()
 endif()
 
 add_executable(consumer main.cc)
-target_link_libraries(consumer PRIVATE spmd::rules spmd::reshard)
+list(TRANSFORM MORE_COMPONENTS PREPEND spmd::)
+target_link_libraries(consumer PRIVATE spmd::rules spmd::reshard ${MORE_COMPONENTS})
