@@ -150,7 +150,7 @@ class GraphReader {
   absl::StatusOr<TensorId> ReadLine(Json json, bool is_predicate) {
     constexpr size_t kQuoted = 200;
     SPMD_ASSIGN_OR_RETURN(const absl::string_view text, json.String());
-    SPMD_ASSIGN_OR_RETURN(const Statement statement, json.Place(ParseStatement(text, sizes_)));
+    SPMD_ASSIGN_OR_RETURN(const GraphStatement statement, json.Place(ParseStatement(text, sizes_)));
     absl::StatusOr<TensorId> first = variables_.Run(statement);
     if (first.ok() && statement.targets.empty() && !is_predicate) {
       first = Invalid("", "the result needs a name, as in y = ...");
@@ -194,7 +194,7 @@ class GraphReader {
           AddAssigned(entry[key], names);
         }
       } else if (const auto statement = ParseStatement(*entry.String(), sizes_); statement.ok()) {
-        for (const Statement::Target& target : statement->targets) names.insert(target.name);
+        for (const GraphStatement::Target& target : statement->targets) names.insert(target.name);
       }
     }
   }

@@ -48,8 +48,8 @@ class Parser {
     return type;
   }
 
-  absl::StatusOr<Statement> Line() {
-    Statement statement;
+  absl::StatusOr<GraphStatement> Line() {
+    GraphStatement statement;
     Scanner ahead = scanner_;
     ahead.Word(kInNames);
     if (ahead.Take("=") || ahead.Take(",") || ahead.Take(":")) {
@@ -109,8 +109,8 @@ class Parser {
     return sizes;
   }
 
-  absl::StatusOr<Statement::Target> Target() {
-    Statement::Target target{std::string(scanner_.Word(kInNames))};
+  absl::StatusOr<GraphStatement::Target> Target() {
+    GraphStatement::Target target{std::string(scanner_.Word(kInNames))};
     if (target.name.empty()) return scanner_.Expected("a name");
     if (scanner_.Take(":")) {
       SPMD_ASSIGN_OR_RETURN(target.type, Type());
@@ -137,7 +137,7 @@ class Parser {
     return ParseAttrValue(word);
   }
 
-  absl::Status Argument(int depth, Term& call) {
+  absl::Status Argument(int depth, GraphTerm& call) {
     const auto operand = [&]() -> absl::Status {
       SPMD_ASSIGN_OR_RETURN(call.operands.emplace_back(), Value(depth + 1));
       return absl::OkStatus();
@@ -152,13 +152,13 @@ class Parser {
     return absl::OkStatus();
   }
 
-  absl::StatusOr<Term> Value(int depth) {
+  absl::StatusOr<GraphTerm> Value(int depth) {
     if (depth > kMaxNesting) return Invalid("", "calls nest past the limit of ", kMaxNesting);
     const absl::string_view word = Scanner(scanner_).Word();
     if (word.empty() || absl::ascii_isdigit(word[0])) {
       return scanner_.Expected("a tensor or a call (an attribute needs its name, as in axis=1)");
     }
-    Term term{std::string(scanner_.Word(".:"))};
+    GraphTerm term{std::string(scanner_.Word(".:"))};
     term.is_call = scanner_.Take("(");
     if (term.is_call) {
       SPMD_RETURN_IF_ERROR(Entries(")", [&] { return Argument(depth, term); }));
@@ -182,7 +182,7 @@ absl::StatusOr<TensorSpec> ParseType(absl::string_view text, const NamedSizes& s
   return Parser(text, sizes).Whole(&Parser::Type);
 }
 
-absl::StatusOr<Statement> ParseStatement(absl::string_view text, const NamedSizes& sizes) {
+absl::StatusOr<GraphStatement> ParseStatement(absl::string_view text, const NamedSizes& sizes) {
   return Parser(text, sizes).Whole(&Parser::Line);
 }
 

@@ -13,28 +13,28 @@
 namespace spmd {
 
 // A tensor's name, or a call of an op.
-struct Term {
+struct GraphTerm {
   std::string name;
   bool is_call = false;
-  std::vector<Term> operands;  // with lists flattened; an absent one has no name
+  std::vector<GraphTerm> operands;  // with lists flattened; an absent one has no name
   NamedAttrs attrs;
 };
 
-struct Statement {
+struct GraphStatement {
   struct Target {
     std::string name;  // "_" drops the output
     std::optional<TensorSpec> type;
   };
 
   std::vector<Target> targets;  // none if the line is only a term
-  Term value;
+  GraphTerm value;
 };
 
 // Sums and products of whole numbers and named sizes, such as "3*hidden/heads".
 absl::StatusOr<int64_t> ParseSize(absl::string_view text, const NamedSizes& sizes);
 // "bf16[batch,2*hidden]".
 absl::StatusOr<TensorSpec> ParseType(absl::string_view text, const NamedSizes& sizes);
-absl::StatusOr<Statement> ParseStatement(absl::string_view text, const NamedSizes& sizes);
+absl::StatusOr<GraphStatement> ParseStatement(absl::string_view text, const NamedSizes& sizes);
 
 // Whether a statement can spell `name`.
 bool IsPlainName(absl::string_view name);

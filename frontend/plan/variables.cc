@@ -86,7 +86,7 @@ void Variables::Restore(absl::string_view name, TensorId tensor) {
   }
 }
 
-absl::StatusOr<TensorId> Variables::Run(const Statement& statement) {
+absl::StatusOr<TensorId> Variables::Run(const GraphStatement& statement) {
   const Targets& targets = statement.targets;
   SPMD_ASSIGN_OR_RETURN(const TensorIds outputs, Evaluate(statement.value, targets));
   if (targets.size() > outputs.size()) {
@@ -108,14 +108,14 @@ absl::StatusOr<TensorId> Variables::Run(const Statement& statement) {
   return outputs[0];
 }
 
-absl::StatusOr<TensorIds> Variables::Evaluate(const Term& term, const Targets& targets) {
+absl::StatusOr<TensorIds> Variables::Evaluate(const GraphTerm& term, const Targets& targets) {
   if (term.name.empty()) return TensorIds{kNone};
   if (!term.is_call) {
     SPMD_ASSIGN_OR_RETURN(const TensorId tensor, Get(term.name));
     return TensorIds{tensor};
   }
   TensorIds inputs;
-  for (const Term& operand : term.operands) {
+  for (const GraphTerm& operand : term.operands) {
     SPMD_ASSIGN_OR_RETURN(const TensorIds outputs, Evaluate(operand, {}));
     inputs.push_back(outputs[0]);
   }
@@ -128,7 +128,7 @@ absl::StatusOr<TensorIds> Variables::Evaluate(const Term& term, const Targets& t
   return outputs;
 }
 
-absl::StatusOr<TensorId> Variables::CallSpecial(const Term& call, const TensorIds& inputs) {
+absl::StatusOr<TensorId> Variables::CallSpecial(const GraphTerm& call, const TensorIds& inputs) {
   if (inputs.size() != 1) return Invalid("", call.name, " takes one tensor, not ", inputs.size());
   if (call.name != kStopGradient) {
     SPMD_ASSIGN_OR_RETURN(WrittenCollective written, BindCollective(call.name, call.attrs, rings_));
@@ -140,13 +140,13 @@ absl::StatusOr<TensorId> Variables::CallSpecial(const Term& call, const TensorId
   return output;
 }
 
-absl::StatusOr<TensorIds> Variables::CallOp(const Term& call, TensorIds inputs,
+absl::StatusOr<TensorIds> Variables::CallOp(const GraphTerm& call, TensorIds inputs,
                                             const Targets& targets) {
   if (builder_.registry().Find(call.name).ok()) {
     return builder_.Add(call.name, std::move(inputs), call.attrs);
   }
   Operands outputs;
-  for (const Statement::Target& target : targets) outputs.push_back(target.type);
+  for (const GraphStatement::Target& target : targets) outputs.push_back(target.type);
   if (!outputs.empty() && std::ranges::count(outputs, std::optional<TensorSpec>()) == 0) {
     return builder_.AddUnknown(call.name, std::move(inputs), std::move(outputs));
   }

@@ -38,15 +38,15 @@ class Variables {
   void Restore(absl::string_view name, TensorId tensor);
 
   // Adds the statement's nodes and assigns to its targets. Gives its first output.
-  absl::StatusOr<TensorId> Run(const Statement& statement);
+  absl::StatusOr<TensorId> Run(const GraphStatement& statement);
 
  private:
-  using Targets = std::vector<Statement::Target>;
+  using Targets = std::vector<GraphStatement::Target>;
 
   std::string PathOf(absl::string_view name) const;
-  absl::StatusOr<TensorIds> Evaluate(const Term& term, const Targets& targets);
-  absl::StatusOr<TensorIds> CallOp(const Term& call, TensorIds inputs, const Targets& targets);
-  absl::StatusOr<TensorId> CallSpecial(const Term& call, const TensorIds& inputs);
+  absl::StatusOr<TensorIds> Evaluate(const GraphTerm& term, const Targets& targets);
+  absl::StatusOr<TensorIds> CallOp(const GraphTerm& call, TensorIds inputs, const Targets& targets);
+  absl::StatusOr<TensorId> CallSpecial(const GraphTerm& call, const TensorIds& inputs);
 
   GraphBuilder& builder_;
   const Rings& rings_;
