@@ -3,6 +3,7 @@
 
 #include "spmd/frontend/files.h"
 #include "spmd/frontend/op_report.h"
+#include "spmd/frontend/pt2/aten_names.h"
 #include "spmd/frontend/reshard_report.h"
 #include "spmd/frontend/tensor_json.h"
 #include "spmd/rules/resize.h"
@@ -39,13 +40,13 @@ AttrValue ValueOf(nb::handle name, nb::handle value) {
                 nb::repr(value).c_str()));
 }
 
-Attrs BoundAttrs(const Op& op, const nb::kwargs& given) {
+NamedAttrs NamedAttrsOf(const nb::kwargs& given) {
   NamedAttrs attrs;
   attrs.reserve(given.size());
   for (const auto [name, value] : given) {
     attrs.emplace_back(nb::cast<std::string>(name), ValueOf(name, value));
   }
-  return Take(op.Bind(attrs));
+  return attrs;
 }
 
 // The first Layout sets `mesh`, unless it is set.
@@ -90,9 +91,13 @@ DecisionObject* InferCall(const nb::str& op, const nb::args& inputs, const MeshO
   if (rules != nullptr) self->rules = rules->registry;
   if (mesh != nullptr) self->mesh = mesh->mesh;
   Query& query = self->query;
-  query.op = Take(RegistryOf(self->rules).Find(op.c_str()));
-  query.attrs = BoundAttrs(*query.op, attrs);
   ReadOperands(inputs, self->mesh, "inputs", query.inputs);
+  if (const Registry& registry = RegistryOf(self->rules); IsAtenName(op.c_str())) {
+    query = Take(AtenQuery(op.c_str(), query.inputs, NamedAttrsOf(attrs), registry));
+  } else {
+    query.op = Take(registry.Find(op.c_str()));
+    query.attrs = Take(query.op->Bind(NamedAttrsOf(attrs)));
+  }
   ReadOperands(outputs, self->mesh, "outputs", query.outputs);
   ReadOperands(output_grads, self->mesh, "output_grads", query.output_grads);
   if (!self->mesh) Raise(Invalid("mesh", "is needed, since no operand is a Layout"));
@@ -135,8 +140,9 @@ constexpr char kInferSignature[] =
 
 constexpr char kInferDoc[] = R"(Finds the layouts that an op needs and produces.
 
-Op names, operand order and attributes are those of `spmd ops`. List operands are flattened, and
-an absent one is None. A tensor in text lies on `mesh`, or on that of a Layout before it.
+Op names, operand order and attributes are those of `spmd ops`, or ATen's for a name such as
+'aten.linear'. List operands are flattened, and an absent one is None. A tensor in text lies on
+`mesh`, or on that of a Layout before it.
 
 With `outputs`, it finds the input layouts that produce those. With `output_grads`, it also answers
 for the op's gradient. Layouts that disagree are no error: the cheapest repair is taken.)";

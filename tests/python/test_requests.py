@@ -88,6 +88,11 @@ def test_infer_goes_in_each_direction():
     assert grad.input_grads == [on("[8@dp,4]"), on("[4]+sum(dp)")]
 
 
+def test_infer_takes_aten_names():
+    decision = spmd.infer("aten.linear", on("[64@dp,32]"), on("[48@tp,32]"))
+    assert (decision.op, decision.outputs) == ("linear_v2", [on("[64@dp,48@tp]")])
+
+
 def test_infer_takes_absent_operands_and_numpy_attributes():
     decision = spmd.infer("layer_norm", on("[4,2,8@tp]"), None, begin_norm_axis=np.int64(2))
     assert (decision.cooperative, decision.inputs[1]) == (True, None)

@@ -4,6 +4,7 @@ import copy
 import functools
 import runpy
 from pathlib import Path
+from unittest import mock
 
 import torch
 import torch.distributed as dist
@@ -13,7 +14,7 @@ from torch import nn
 
 import spmd
 from spmd import Mesh
-from spmd.torch import parallelize, shard
+from spmd.torch import _collectives, parallelize, shard
 
 MESH = Mesh("dp=2,tp=2")
 STEPS = 5
@@ -161,6 +162,36 @@ def test_llama_by_search():
 @prepared(gpt2)
 def test_gpt2_by_search():
     return check_search(gpt2())
+
+
+@prepared(llama)
+def test_a_step_runs_the_plan_s_collectives_and_no_others():
+    shard = {"input_ids": BATCH, "*.lm_head.weight": ROWS, "*.down_proj.weight": COLUMNS}
+    plan = spmd.plan(llama().program, {"mesh": MESH, "shard": shard}, train=True)
+    parallel = parallelize(llama().model, plan, device_mesh(MESH))
+    with mock.patch.object(_collectives, "run", wraps=_collectives.run) as run:
+        parallel(*llama().batches[0]).backward()
+    ran = [call.args[0].collective for call in run.call_args_list]
+    assert ran == [planned.collective for planned in plan.collectives]
+    return f"{len(ran)} collectives"
+
+
+@prepared(gpt2)
+def test_a_transformers_model_as_it_is_in_bfloat16():
+    model = copy.deepcopy(gpt2().model.model).bfloat16()
+    tokens, labels = gpt2().batches[0]
+    batch = {"input_ids": tokens, "labels": labels, "use_cache": False}
+    shard = {"input_ids": BATCH, "*.c_fc.weight": COLUMNS, "*.mlp.c_proj.weight": ROWS}
+    plan = spmd.plan(model, {"mesh": MESH, "shard": shard}, kwargs=batch, train=True)
+    parallel = parallelize(model, plan, device_mesh(MESH))
+    ours, theirs = parallel(**dict(reversed(batch.items()))), model(**batch)
+    assert type(ours) is type(theirs)
+    close = functools.partial(torch.testing.assert_close, rtol=0.05, atol=0.01)
+    close(ours.logits, spmd.torch.shard(theirs.logits, parallel.output_layouts[1]))
+    (ours.loss + theirs.loss).backward()
+    for name, parameter in model.named_parameters():
+        expected = spmd.torch.shard(parameter.grad, parallel.layouts[name])
+        close(parallel.get_parameter(name).grad, expected)
 
 
 class Classifier(nn.Module):
