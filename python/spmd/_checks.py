@@ -10,7 +10,7 @@ from spmd import _core
 from spmd._core import Decision, Findings, GraphPlan, Layout, ReshardPlan, Rules, Verdict
 from spmd._errors import Error
 
-PROGRAMS = Path(__file__).parent / "bin"
+PROGRAMS = Path(_core.__file__).parent / "bin"
 
 
 def validate(
