@@ -159,8 +159,9 @@ def infer(op: str, *inputs: Layout | str | None, mesh: Mesh | None = None, outpu
     """
     Finds the layouts that an op needs and produces.
 
-    Op names, operand order and attributes are those of `spmd ops`. List operands are flattened, and
-    an absent one is None. A tensor in text lies on `mesh`, or on that of a Layout before it.
+    Op names, operand order and attributes are those of `spmd ops`, or ATen's for a name such as
+    'aten.linear'. List operands are flattened, and an absent one is None. A tensor in text lies on
+    `mesh`, or on that of a Layout before it.
 
     With `outputs`, it finds the input layouts that produce those. With `output_grads`, it also answers
     for the op's gradient. Layouts that disagree are no error: the cheapest repair is taken.
