@@ -27,10 +27,13 @@ absl::StatusOr<std::vector<Overload>> OverloadsNamed(absl::string_view name) {
   return Invalid("op", UnknownName("ATen op", given, mapping.keys()));
 }
 
-// `attr` must outlive the result. Text stands for none or a number unless `is_text`.
-Value ValueOfAttr(const AttrValue& attr, bool is_text) {
+// `attr` must outlive the result. The argument's default shows whether it takes a list or text.
+Value ValueOfAttr(const AttrValue& attr, const Term& fallback) {
+  const bool is_text = fallback.constant.kind == Value::kText;
   if (const auto* flag = std::get_if<bool>(&attr)) return Value::Bool(*flag);
-  if (const auto* integer = std::get_if<int64_t>(&attr)) return Value::Integer(*integer);
+  if (const auto* integer = std::get_if<int64_t>(&attr)) {
+    return fallback.kind == Term::kList ? Value::Integers({*integer}) : Value::Integer(*integer);
+  }
   if (const auto* number = std::get_if<double>(&attr)) return Value::Float(*number);
   if (const auto* list = std::get_if<std::vector<int64_t>>(&attr)) return Value::Integers(*list);
   const auto* text = std::get_if<std::string>(&attr);
@@ -44,13 +47,14 @@ absl::StatusOr<Arguments> ArgumentsOf(const Overload& overload, absl::Span<const
   Arguments arguments;
   std::vector<const Parameter*> open;
   const std::vector<Parameter>& parameters = overload.entry->heading.parameters;
+  open.reserve(parameters.size());
   for (const Parameter& parameter : parameters) open.push_back(&parameter);
   for (const auto& [name, attr] : attrs) {
     const auto named = std::ranges::find(parameters, name, &Parameter::name);
     const bool known = named != parameters.end();
     if (known) std::erase(open, &*named);
-    const bool is_text = known && named->fallback && named->fallback->constant.kind == Value::kText;
-    arguments.push_back({name, ValueOfAttr(attr, is_text)});
+    arguments.push_back(
+        {name, ValueOfAttr(attr, known ? named->fallback.value_or(Term()) : Term())});
   }
   for (auto next = open.begin(); next != open.end() && !tensors.empty(); ++next) {
     const auto required =
@@ -115,10 +119,19 @@ absl::StatusOr<Query> QueryOf(const Overload& overload, const Operands& inputs,
   if (!value.ok()) return Invalid("op", "aten.", overload.key, ": ", value.status().message());
   std::vector<TensorId> results;
   value->ForEachLeaf([&](const Value& leaf) { results.push_back(leaf.tensor()); });
+  // If the op of the first result gives the others too, such as a norm's statistics, they stay as
+  // it has them.
+  for (const GraphNode& node : builder.graph().nodes) {
+    if (!results.empty() && node.outputs[0] == results[0] &&
+        node.outputs.size() >= results.size()) {
+      results.erase(results.begin() + 1, results.end());
+    }
+  }
   if (results.size() == 1 && std::ranges::count(sources, results[0]) > 0) {
     SPMD_ASSIGN_OR_RETURN(results[0], builder.Apply("assign", {results[0]}));
   }
   SPMD_ASSIGN_OR_RETURN(const Graph graph, std::move(builder).Finish(std::move(results)));
+
   if (graph.nodes.empty())
     return Invalid("op", "aten.", overload.key, " gives its inputs as they are");
   return OnlyCall(graph, overload.key, inputs, sources);

@@ -1,8 +1,5 @@
 #include "spmd/frontend/pt2/model.h"
 
-#include <rapidjson/document.h>
-#include <rapidjson/error/en.h>
-
 #include <cmath>
 #include <utility>
 
@@ -13,13 +10,13 @@
 #include "absl/strings/strip.h"
 
 #include "spmd/error.h"
+#include "spmd/frontend/pt2/tape.h"
 #include "spmd/text.h"
 
 namespace spmd::pt2 {
 namespace {
 
-using Element = rapidjson::Value;
-
+constexpr Token kEmpty{Token::kObject};
 constexpr absl::string_view kModelMember = "models/model.json";
 
 std::optional<DType> DTypeOfCode(int64_t code) {
@@ -36,42 +33,6 @@ std::optional<DType> DTypeOfCode(int64_t code) {
 constexpr int kComplex64 = 10;
 constexpr int kComplex128 = 11;
 
-absl::string_view View(const Element& text) { return {text.GetString(), text.GetStringLength()}; }
-
-// A document that stops the parser's recursion. RapidJSON gives its handlers their names.
-class ShallowDocument : public rapidjson::Document {
- public:
-  absl::Status ParseInPlace(std::string& text) {
-    rapidjson::ParseResult result;
-    auto parse = [&](rapidjson::Document&) {
-      constexpr int kFlags = rapidjson::kParseInsituFlag | rapidjson::kParseFullPrecisionFlag;
-      rapidjson::InsituStringStream stream(text.data());
-      result = rapidjson::Reader().Parse<kFlags>(stream, *this);
-      return !result.IsError();
-    };
-    Populate(parse);
-    if (!result.IsError()) return absl::OkStatus();
-    if (depth_ > kMaxDepth)
-      return Invalid("", "the JSON is nested deeper than the limit of ", kMaxDepth);
-    return Invalid("", "not valid JSON at byte ", result.Offset(), ": ",
-                   rapidjson::GetParseError_En(result.Code()));
-  }
-
-  bool StartObject() { return ++depth_ <= kMaxDepth && GenericDocument::StartObject(); }
-  bool StartArray() { return ++depth_ <= kMaxDepth && GenericDocument::StartArray(); }
-  bool EndObject(rapidjson::SizeType size) {
-    return --depth_ >= 0 && GenericDocument::EndObject(size);
-  }
-  bool EndArray(rapidjson::SizeType size) {
-    return --depth_ >= 0 && GenericDocument::EndArray(size);
-  }
-
- private:
-  static constexpr int kMaxDepth = 256;  // a graph within a graph takes 7 levels
-
-  int depth_ = 0;
-};
-
 // Reads one JSON member into the model. It keeps its first error, and gives empty values for
 // whatever is missing.
 class ModelReader {
@@ -83,16 +44,16 @@ class ModelReader {
   absl::Status ReadMember(Zip& zip, absl::string_view member, const Read& read) {
     std::string& text = model_.texts.emplace_back();
     SPMD_ASSIGN_OR_RETURN(text, zip.Read(member, kMaxJsonBytes));
-    ShallowDocument document;
-    SPMD_RETURN_IF_ERROR(Within(member, document.ParseInPlace(text)));
-    read(document);
+    const absl::StatusOr<std::vector<Token>> tape = ParseTape(text);
+    if (!tape.ok()) return Within(member, tape.status());
+    read(tape->front());
     return Within(member, status_);
   }
 
-  void ReadProgram(const Element& root) {
+  void ReadProgram(const Token& root) {
     const int64_t major = Integer(Get(Get(root, "schema_version"), "major"));
     if (status_.ok() && major != kSchemaMajor) {
-      const Element* const torch = Find(root, "torch_version");
+      const Token* const torch = Find(root, "torch_version");
       status_ = Invalid("", "its schema has version ", major, ", from PyTorch ",
                         torch == nullptr ? "" : Text(*torch).substr(0, 40),
                         ", but spmd reads version ", kSchemaMajor,
@@ -100,29 +61,29 @@ class ModelReader {
                                              : "; export it with a newer PyTorch");
     }
     if (!status_.ok()) return;
-    const Element& module = Get(root, "graph_module");
+    const Token& module = Get(root, "graph_module");
     const ExportedGraph& graph = *ReadGraph(Get(module, "graph"), 0);
-    const Element& signature = Get(module, "signature");
+    const Token& signature = Get(module, "signature");
     model_.inputs = ReadPorts(Get(signature, "input_specs"));
     model_.outputs = ReadPorts(Get(signature, "output_specs"));
     Check(model_.inputs.size() == graph.inputs.size() &&
               model_.outputs.size() == graph.outputs.size(),
           "a spec for each of the graph's inputs and outputs");
-    for (const auto& range : Members(Get(root, "range_constraints"))) {
+    for (const Token& range : Members(Get(root, "range_constraints"))) {
       const auto bound = [&](absl::string_view key) {
-        const Element* const value = Find(range.value, key);
+        const Token* const value = Find(range, key);
         return value == nullptr ? std::nullopt : std::optional(Integer(*value));
       };
-      model_.bounds[View(range.name)] = {bound("min_val"), bound("max_val")};
+      model_.bounds[range.key()] = {bound("min_val"), bound("max_val")};
     }
   }
 
-  void ReadPayloads(const Element& root, absl::string_view folder) {
-    for (const auto& entry : Members(Get(root, "config"))) {
-      Payload& payload = model_.payloads[View(entry.name)];
-      payload.member = absl::StrCat(folder, Text(Get(entry.value, "path_name")));
-      payload.pickled = Bool(Get(entry.value, "use_pickle"));
-      if (!payload.pickled) payload.meta = ReadMeta(Get(entry.value, "tensor_meta"));
+  void ReadPayloads(const Token& root, absl::string_view folder) {
+    for (const Token& entry : Members(Get(root, "config"))) {
+      Payload& payload = model_.payloads[entry.key()];
+      payload.member = absl::StrCat(folder, Text(Get(entry, "path_name")));
+      payload.pickled = Bool(Get(entry, "use_pickle"));
+      if (!payload.pickled) payload.meta = ReadMeta(Get(entry, "tensor_meta"));
     }
   }
 
@@ -136,69 +97,75 @@ class ModelReader {
   }
 
   // Null counts as absent.
-  const Element* Find(const Element& object, absl::string_view key) {
-    for (const auto& member : Members(object)) {
-      if (View(member.name) != key) continue;
+  const Token* Find(const Token& object, absl::string_view key) {
+    for (const Token& member : Members(object)) {
+      if (member.key() != key) continue;
       key_ = key;
-      return member.value.IsNull() ? nullptr : &member.value;
+      return member.kind == Token::kNull ? nullptr : &member;
     }
     return nullptr;
   }
 
-  const Element& Get(const Element& object, absl::string_view key) {
-    const Element* const found = Find(object, key);
+  const Token& Get(const Token& object, absl::string_view key) {
+    const Token* const found = Find(object, key);
     key_ = key;
-    return Check(found != nullptr, "a value") ? *found : no_members_;
+    return Check(found != nullptr, "a value") ? *found : kEmpty;
   }
 
-  Element::ConstObject Members(const Element& object) {
-    return (Check(object.IsObject(), "an object") ? object : no_members_).GetObject();
+  const Token& Members(const Token& object) {
+    return Check(object.kind == Token::kObject, "an object") ? object : kEmpty;
   }
-  Element::ConstArray Items(const Element& list) {
-    return (Check(list.IsArray(), "a list") ? list : no_items_).GetArray();
+  const Token& Items(const Token& list) {
+    return Check(list.kind == Token::kList, "a list") ? list : kEmpty;
   }
-  absl::string_view Text(const Element& text) {
-    return Check(text.IsString(), "a string") ? View(text) : "";
+  absl::string_view Text(const Token& text) {
+    return Check(text.kind == Token::kString, "a string") ? text.text() : "";
   }
-  bool Bool(const Element& flag) { return Check(flag.IsBool(), "a bool") && flag.GetBool(); }
-  int64_t Integer(const Element& integer) {
-    return Check(integer.IsInt64(), "an integer") ? integer.GetInt64() : 0;
+  bool Bool(const Token& flag) {
+    Check(flag.kind == Token::kTrue || flag.kind == Token::kFalse, "a bool");
+    return flag.kind == Token::kTrue;
+  }
+  int64_t Integer(const Token& integer) {
+    int64_t value = 0;
+    Check(integer.kind == Token::kNumber && absl::SimpleAtoi(integer.text(), &value), "an integer");
+    return value;
   }
   // Infinities and NaN are strings.
-  double Number(const Element& number) {
-    if (double value = 0; number.IsString() && absl::SimpleAtod(View(number), &value)) return value;
-    return Check(number.IsNumber(), "a number") ? number.GetDouble() : 0;
+  double Number(const Token& number) {
+    double value = 0;
+    Check(number.kind < Token::kList && absl::SimpleAtod(number.text(), &value), "a number");
+    return value;
   }
 
   // A union is an object with one member.
-  std::pair<absl::string_view, const Element*> Choice(const Element& object) {
-    const auto members = Members(object);
-    if (!Check(members.MemberCount() == 1, "objects with one key")) return {"", &no_members_};
-    return {key_ = View(members.begin()->name), &members.begin()->value};
+  std::pair<absl::string_view, const Token*> Choice(const Token& object) {
+    const bool single = Members(object).size > 0 && (*object.begin()).extent() + 1 == object.size;
+    if (!Check(single, "objects with one key")) return {"", &kEmpty};
+    return {key_ = (*object.begin()).key(), &*object.begin()};
   }
 
-  double ReadExample(absl::string_view kind, const Element& value) {
+  double ReadExample(absl::string_view kind, const Token& value) {
+    if (kind == "as_int") return static_cast<double>(Integer(value));
     return kind == "as_bool" ? static_cast<double>(Bool(value)) : Number(value);
   }
 
-  Symbolic ReadSymbolic(const Element& element) {
+  Symbolic ReadSymbolic(const Token& element) {
     const auto [kind, value] = Choice(element);
     if (kind != "as_expr") return {ReadExample(kind, *value)};
     Symbolic symbolic{std::nan(""), Text(Get(*value, "expr_str"))};
-    if (const Element* const hint = Find(*value, "hint")) {
+    if (const Token* const hint = Find(*value, "hint")) {
       const auto [hint_kind, example] = Choice(*hint);
       symbolic.example = ReadExample(hint_kind, *example);
     }
     return symbolic;
   }
 
-  TensorMeta ReadMeta(const Element& element) {
+  TensorMeta ReadMeta(const Token& element) {
     TensorMeta meta{DTypeOfCode(Integer(Get(element, "dtype"))),
                     Bool(Get(element, "requires_grad")),
                     Text(Get(Get(element, "device"), "type")) == "meta"};
-    for (const Element& size : Items(Get(element, "sizes")))
-      meta.sizes.push_back(ReadSymbolic(size));
-    for (const Element& stride : Items(Get(element, "strides"))) {
+    for (const Token& size : Items(Get(element, "sizes"))) meta.sizes.push_back(ReadSymbolic(size));
+    for (const Token& stride : Items(Get(element, "strides"))) {
       meta.strides.push_back(ReadSymbolic(stride));
     }
     Check(meta.strides.size() == meta.sizes.size(), "a stride for each size");
@@ -213,12 +180,12 @@ class ModelReader {
     return meta;
   }
 
-  Argument ReadArgument(const Element& element, int depth) {
+  Argument ReadArgument(const Token& element, int depth) {
     const auto [kind, value] = Choice(element);
     return ReadArgument(kind, *value, depth);
   }
 
-  Argument ReadArgument(absl::string_view kind, const Element& value, int depth) {
+  Argument ReadArgument(absl::string_view kind, const Token& value, int depth) {
     const auto constant = [](Value known) { return Argument{.constant = std::move(known)}; };
     if (!Check(depth <= kMaxNesting, "less deeply nested values")) return {};
     if (kind == "as_tensor") return {.kind = Argument::kTensor, .name = Text(Get(value, "name"))};
@@ -242,8 +209,8 @@ class ModelReader {
               .graph = ReadGraph(Get(value, "graph"), depth + 1)};
     } else if (absl::string_view one = kind; absl::ConsumeSuffix(&one, "s")) {
       Argument list{Argument::kList};
-      list.items.reserve(Items(value).Size());
-      for (const Element& item : Items(value))
+
+      for (const Token& item : Items(value))
         list.items.push_back(ReadArgument(one, item, depth + 1));
       return list;
     } else if (absl::StartsWith(kind, "as_sym_")) {
@@ -257,20 +224,19 @@ class ModelReader {
     return {.kind = Argument::kUnsupported, .name = kind};
   }
 
-  std::vector<Argument> ReadArguments(const Element& list, int depth) {
+  std::vector<Argument> ReadArguments(const Token& list, int depth) {
     std::vector<Argument> arguments;
-    for (const Element& item : Items(list)) arguments.push_back(ReadArgument(item, depth));
+    for (const Token& item : Items(list)) arguments.push_back(ReadArgument(item, depth));
     return arguments;
   }
 
-  ExportedNode ReadNode(const Element& element, int depth) {
+  ExportedNode ReadNode(const Token& element, int depth) {
     ExportedNode node{Text(Get(element, "target"))};
-    if (const Element* const stack = Find(Get(element, "metadata"), "nn_module_stack")) {
+    node.inputs.reserve(2);
+    if (const Token* const stack = Find(Get(element, "metadata"), "nn_module_stack")) {
       node.modules = Text(*stack);
     }
-    const auto inputs = Items(Get(element, "inputs"));
-    node.inputs.reserve(inputs.Size());
-    for (const Element& input : inputs) {
+    for (const Token& input : Items(Get(element, "inputs"))) {
       node.inputs.push_back(ReadArgument(Get(input, "arg"), depth));
       node.inputs.back().keyword = Text(Get(input, "name"));
     }
@@ -278,34 +244,33 @@ class ModelReader {
     return node;
   }
 
-  const ExportedGraph* ReadGraph(const Element& element, int depth) {
+  const ExportedGraph* ReadGraph(const Token& element, int depth) {
     ExportedGraph& graph = model_.graphs.emplace_back();
     graph.inputs = ReadArguments(Get(element, "inputs"), depth);
     graph.outputs = ReadArguments(Get(element, "outputs"), depth);
-    for (const Element& node : Items(Get(element, "nodes"))) {
+    for (const Token& node : Items(Get(element, "nodes"))) {
       if (status_.ok()) graph.nodes.push_back(ReadNode(node, depth));
     }
-    const auto tensors = Members(Get(element, "tensor_values"));
-    graph.tensors.reserve(std::min<size_t>(tensors.MemberCount(), kMaxNodes));
-    for (const auto& tensor : tensors) {
-      if (status_.ok()) graph.tensors.try_emplace(View(tensor.name), ReadMeta(tensor.value));
+    graph.tensors.reserve(graph.nodes.size() + graph.inputs.size());
+    for (const Token& tensor : Members(Get(element, "tensor_values"))) {
+      if (status_.ok()) graph.tensors.try_emplace(tensor.key(), ReadMeta(tensor));
     }
     for (const char* const key : {"sym_int_values", "sym_bool_values", "sym_float_values"}) {
-      const Element* const symbols = Find(element, key);
-      for (const auto& symbol : Members(symbols == nullptr ? no_members_ : *symbols)) {
-        graph.symbols[View(symbol.name)] = ReadSymbolic(symbol.value);
+      const Token* const symbols = Find(element, key);
+      for (const Token& symbol : Members(symbols == nullptr ? kEmpty : *symbols)) {
+        graph.symbols[symbol.key()] = ReadSymbolic(symbol);
       }
     }
     return &graph;
   }
 
-  std::vector<Port> ReadPorts(const Element& list) {
+  std::vector<Port> ReadPorts(const Token& list) {
     std::vector<Port> ports;
-    for (const Element& item : Items(list)) {
+    for (const Token& item : Items(list)) {
       const auto [kind, spec] = Choice(item);
       Port& port = ports.emplace_back(Port{kind});
       for (const char* const key : {"parameter_name", "buffer_name", "tensor_constant_name"}) {
-        if (const Element* const name = Find(*spec, key)) port.target = Text(*name);
+        if (const Token* const name = Find(*spec, key)) port.target = Text(*name);
       }
     }
     return ports;
@@ -314,8 +279,6 @@ class ModelReader {
   Model& model_;
   absl::Status status_;
   absl::string_view key_;  // the last that was looked up
-  const Element no_members_{rapidjson::kObjectType};
-  const Element no_items_{rapidjson::kArrayType};
 };
 
 absl::Status CheckContainer(Zip& zip) {
@@ -353,7 +316,7 @@ absl::Status ReadModel(Zip& zip, Model& model) {
   SPMD_RETURN_IF_ERROR(CheckContainer(zip));
   ModelReader reader(model);
   SPMD_RETURN_IF_ERROR(
-      reader.ReadMember(zip, kModelMember, [&](const Element& root) { reader.ReadProgram(root); }));
+      reader.ReadMember(zip, kModelMember, [&](const Token& root) { reader.ReadProgram(root); }));
   for (const char* const kind : {"weights", "constants"}) {
     const std::string folder = absl::StrCat("data/", kind, "/");
     if (zip.Has(folder + "model.pt")) {
@@ -362,7 +325,7 @@ absl::Status ReadModel(Zip& zip, Model& model) {
     }
     SPMD_RETURN_IF_ERROR(
         reader.ReadMember(zip, absl::StrCat(folder, "model_", kind, "_config.json"),
-                          [&](const Element& root) { reader.ReadPayloads(root, folder); }));
+                          [&](const Token& root) { reader.ReadPayloads(root, folder); }));
   }
   return absl::OkStatus();
 }

@@ -211,8 +211,10 @@ std::vector<Doubles> Computed(const Export& model, const Doubles& x, bool train 
   const GraphVerdict verdict = Ok(ValidateGraphPlan(plan, *executor::MakeCpuBackend(), options));
   EXPECT_EQ(verdict.failure, "");
   std::vector<Doubles> outputs;
-  for (const GraphVerdict::Output& output : verdict.outputs)
+  outputs.reserve(verdict.outputs.size());
+  for (const GraphVerdict::Output& output : verdict.outputs) {
     outputs.push_back(std::get<Doubles>(output.elements));
+  }
   return outputs;
 }
 
@@ -628,6 +630,9 @@ TEST(AtenNames, StandForTheirCatalogueOp) {
   EXPECT_EQ(Inferred("aten::sum f32[4@tp,6] dim=1 keepdim=true"), "sum f32[4@tp,1]");
   EXPECT_EQ(Inferred("aten::cat f32[4@tp,2] f32[4@tp,3] dim=1"), "concat f32[4@tp,5]");
   EXPECT_EQ(Inferred("aten::embedding f32[8,6@tp] i64[3]"), "torch_embedding f32[3,6@tp]");
+  EXPECT_EQ(Inferred("aten::rms_norm f32[4@tp,8] normalized_shape=[8]"), "rms_norm f32[4@tp,8]");
+  EXPECT_EQ(Inferred("aten::conv2d f32[2@tp,3,8,8] f32[4,3,2,2] stride=2"),
+            "conv2d f32[2@tp,4,4,4]");
   EXPECT_EQ(Inferred("aten::contiguous f32[4@tp]"), "assign f32[4@tp]");
 }
 
