@@ -68,7 +68,7 @@ void Choices::Ask(const Call& call, const Ids& inputs) {
 }
 
 Price Choices::PriceOfDecision(int32_t call) {
-  Price price{context_.workloads.Seconds(call, decision_, context_.spec.device)};
+  Price price{.work = context_.workloads.Seconds(call, decision_, context_.spec.device)};
   if (!decision_.cooperative) return price;
   for (const InnerCollective& collective : InnerCollectives(query_, decision_)) {
     price += PriceOf(context_.spec.network, collective.axes, collective.bytes);

@@ -10,19 +10,21 @@
 
 namespace spmd::planning {
 
-// Time, with the latencies of collectives kept apart.
+// Seconds, by what they are spent on.
 struct Price {
-  double seconds() const { return work + latency; }
+  double seconds() const { return traffic + latency + work; }
   bool is_free() const { return seconds() == 0; }
 
   Price& operator+=(Price other) {
-    work += other.work;
+    traffic += other.traffic;
     latency += other.latency;
+    work += other.work;
     return *this;
   }
 
-  double work = 0;
+  double traffic = 0;
   double latency = 0;
+  double work = 0;  // local
 };
 
 Price PriceOf(const CostModel& network, const AxisParts& axes, double bytes);

@@ -13,8 +13,9 @@ constexpr double kMaxWork = 1 << 16;
 
 }  // namespace
 
-double Problem::Weigh(Price price) const {
-  return price.work + price.latency * (latency_ == Latency::kTieBreak ? kTieBreakShare : 1);
+double Problem::Weigh(Price price, bool heavy) const {
+  if (latency_ != Latency::kTieBreak) return price.seconds();
+  return price.traffic + price.latency * kTieBreakShare + price.work * (heavy ? 1 : kTieBreakShare);
 }
 
 double Problem::Reshard(const SiteLink& link, LayoutId from, LayoutId to, bool gradient) {
@@ -93,7 +94,9 @@ Problem::Problem(Menus& menus, Latency latency, bool merge_chains)
         Remembered(own_tables, {menus.of_site[site], sites.trips(site)}, [&]() -> const Table* {
           Table& table = tables_.emplace_back();
           for (ChoiceId choice : menu)
-            table.push_back(Weigh(menus.choices[choice].price) * sites.trips(site));
+            table.push_back(
+                Weigh(menus.choices[choice].price, (sites.task(site).flags & Task::kIsHeavy) != 0) *
+                sites.trips(site));
           return &table;
         }));
   }

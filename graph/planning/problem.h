@@ -12,7 +12,7 @@ namespace spmd::planning {
 
 // How much of a collective's latency counts.
 enum class Latency : uint8_t {
-  kTieBreak,  // next to none: the least traffic wins, and then the fewest collectives
+  kTieBreak,  // next to none, nor of light ops' work: they only decide among equal traffic
   kInFull,
   kBucketed,  // a gradient's all-reduce that a bucket could take pays only its share
 };
@@ -31,7 +31,7 @@ class Problem {
   double effort() const { return eliminator_->effort(); }
 
  private:
-  double Weigh(Price price) const;
+  double Weigh(Price price, bool heavy = false) const;
   double Reshard(const SiteLink& link, LayoutId from, LayoutId to, bool gradient);
   void AddCosts(const SiteLink& link, bool gradient, Table& table);
   void ForbidOtherCuts(const SiteLink& link, Table& table);

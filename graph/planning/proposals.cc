@@ -44,7 +44,10 @@ Proposals::Proposals(Menus& menus, Breadth breadth)
   }
   for (const Wire& wire : menus.sites.wires) {
     const LayoutId layout = context_.annotated.layouts[wire.tensor];
-    if (layout != kNone && !wire.is_weight) data_axes_ |= layouts_.axes(layouts_.cuts(layout));
+    if (layout == kNone || wire.is_weight) continue;
+    const AxisSet axes = layouts_.axes(layouts_.cuts(layout));
+    data_axes_ |= axes;
+    if (context_.graph.tensors[wire.tensor].role == Role::kInput) batch_axes_ |= axes;
   }
 }
 
@@ -117,6 +120,22 @@ void Proposals::Settle(int32_t task, const Ids& inputs, Ids& found) {
   }
 }
 
+// A weight that is cut along the batch's axis is cut for memory's sake. Even where no batch is in
+// its way, as in a table of positions, gathering it may cost less than what its cut leads to.
+ChoiceId Proposals::WithWeightsGathered(int32_t task, const std::vector<Ids>& options) {
+  const Task& own = menus_.sites.tasks[task];
+  if (own.weights == 0 || (own.flags & Task::kOnWeights) != 0) return kNone;
+  const Operands& types = context_.graph.calls[own.call].query.inputs;
+  Ids inputs;
+  for (size_t slot = 0; slot < options.size(); ++slot) {
+    const LayoutId first = options[slot].empty() ? kNone : options[slot][0];
+    const bool weight = slot < 32 && (own.weights >> slot & 1) != 0;
+    inputs.push_back(weight && first != kNone ? layouts_.Without(first, batch_axes_, *types[slot])
+                                              : first);
+  }
+  return choices_.Forward(task, inputs);
+}
+
 void Proposals::FollowOp(int32_t task, absl::Span<const ListId> offered, Ids& menu) {
   std::vector<Ids> options;
   for (ListId list : offered) {
@@ -127,6 +146,7 @@ void Proposals::FollowOp(int32_t task, absl::Span<const ListId> offered, Ids& me
   for (const Ids& inputs : Combinations(options)) Settle(task, inputs, found);
   KeepBusiest(found, [&](ChoiceId id) { return choices_[id].axes; });
   for (ChoiceId choice : found) Add(choice, kForCuts, menu);
+  Add(WithWeightsGathered(task, options), kForCuts, menu);
 }
 
 void Proposals::FollowCuts(int32_t task, absl::Span<const ListId> offered, Ids& menu) {
@@ -281,7 +301,7 @@ void Proposals::Share(int32_t task, absl::Span<const ListId> lists, Ids& menu) {
     // Each addition reads two terms and writes one.
     const double bytes = 3.0 * std::max(own.call - 1, 0) *
                          static_cast<double>(layouts_.Bytes(cuts, context_.graph.types[own.type]));
-    const Price sums{bytes / context_.spec.device.bandwidth};
+    const Price sums{.work = bytes / context_.spec.device.bandwidth};
     const ChoiceId plain = choices_.Plain(task, {{value, has_gradient ? cuts : kNone}}, sums);
     AddDistinct(plain, menu);
     if (!has_gradient) continue;

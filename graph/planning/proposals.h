@@ -34,6 +34,7 @@ class Proposals {
   template <typename AxesOf>
   void KeepBusiest(Ids& ids, AxesOf axes_of) const;
   void FollowOp(int32_t task, absl::Span<const ListId> offered, Ids& menu);
+  ChoiceId WithWeightsGathered(int32_t task, const std::vector<Ids>& options);
   void Settle(int32_t task, const Ids& inputs, Ids& found);
   void RefineOp(int32_t task, ChoiceId choice, size_t slot, LayoutId wish, Ids& menu);
   // The choice of a site that is no op, and has `layout` at every port.
@@ -54,6 +55,7 @@ class Proposals {
   // The axes by which annotations cut inputs or activations. Leaving one idle would save traffic
   // only by having every device do all the work, so that is not proposed where it can be busy.
   AxisSet data_axes_ = 0;
+  AxisSet batch_axes_ = 0;  // those that cut inputs
 };
 
 }  // namespace spmd::planning

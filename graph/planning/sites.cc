@@ -103,6 +103,8 @@ class SiteFinder {
     bool is_constant = task.kind == Task::kOp;
     for (TensorId input : node.inputs) {
       inputs.push_back(WireOf(input));
+      if (input != kNone && inputs.size() <= 32 && found_.wires[inputs.back()].is_weight)
+        task.weights |= 1u << (inputs.size() - 1);
       is_constant &= input == kNone || found_.wires[inputs.back()].is_constant;
       if (input != kNone && graph_.tensors[input].role == Role::kParameter &&
           graph_.type(input).rank() > 1) {

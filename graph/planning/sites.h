@@ -44,6 +44,7 @@ struct Task {
     kIsConstant = 32
   };
   int32_t flags = 0;
+  uint32_t weights = 0;  // a bit for each of its first inputs that is made of parameters alone
 };
 
 using WireId = int32_t;
