@@ -112,12 +112,14 @@ class ModelReader {
     return Check(found != nullptr, "a value") ? *found : kEmpty;
   }
 
+  // NOLINTBEGIN(bugprone-return-const-ref-from-parameter): no token is a temporary.
   const Token& Members(const Token& object) {
     return Check(object.kind == Token::kObject, "an object") ? object : kEmpty;
   }
   const Token& Items(const Token& list) {
     return Check(list.kind == Token::kList, "a list") ? list : kEmpty;
   }
+  // NOLINTEND(bugprone-return-const-ref-from-parameter)
   absl::string_view Text(const Token& text) {
     return Check(text.kind == Token::kString, "a string") ? text.text() : "";
   }

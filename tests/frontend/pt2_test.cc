@@ -31,7 +31,6 @@ using absl::Substitute;
 using ::testing::Contains;
 using ::testing::DoubleNear;
 using ::testing::ElementsAre;
-using ::testing::IsEmpty;
 using ::testing::Pair;
 using ::testing::Pointwise;
 
