@@ -98,7 +98,7 @@ class PythonKernel {
   static KernelOutput Unpacked(nb::handle output) {
     const auto shape = nb::cast<std::vector<int64_t>>(output[0]);
     const auto elements = nb::cast<nb::list>(output[1]);
-    const bool real = elements.size() > 0 && nb::isinstance<nb::float_>(elements[0]);
+    const bool real = !elements.empty() && nb::isinstance<nb::float_>(elements[0]);
     Buffer values(real ? DType::kFloat64 : DType::kInt64, elements.size());
     for (int64_t i = 0; i < values.size(); ++i) {
       real ? values.Set(i, nb::cast<double>(elements[i]))

@@ -149,10 +149,12 @@ TensorId SeedOf(const Graph& graph) {
 nb::list ActionData(const PlanObject& self, const SharedMesh& mesh) {
   const GraphPlan& plan = self.result.plan;
   std::vector<nb::object> rulings;
+  rulings.reserve(plan.rulings.size());
   for (const Ruling& ruling : plan.rulings) {
     rulings.push_back(nb::cast(DecisionObject{self.rules, mesh, ruling.query, ruling.decision}));
   }
   std::vector<nb::object> transitions;
+  transitions.reserve(plan.transitions.size());
   for (const Transition& move : plan.transitions) {
     transitions.push_back(nb::cast(ReshardObject{{{*mesh, move.from, move.to}}, move.plan}));
   }
