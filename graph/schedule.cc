@@ -230,11 +230,27 @@ void SplitStreams(GraphPlan& plan) {
   }
 }
 
+// Those that buckets have replaced would stand in a saved plan, and never run.
+void DropUnusedTransitions(GraphPlan& plan) {
+  std::vector<int32_t> places(plan.transitions.size(), kNone);
+  std::vector<Transition> used;
+  for (Action& action : plan.actions) {
+    if (action.kind == Action::kNode) continue;
+    if (places[action.detail] == kNone) {
+      places[action.detail] = static_cast<int32_t>(used.size());
+      used.push_back(std::move(plan.transitions[action.detail]));
+    }
+    action.detail = places[action.detail];
+  }
+  plan.transitions = std::move(used);
+}
+
 }  // namespace
 
 void ScheduleGradients(GraphPlan& plan) {
   if (absl::c_none_of(plan.actions, ReducesGradient)) return;
   PlaceBatches(plan, FindReductions(plan));
+  DropUnusedTransitions(plan);
   if (plan.spec.overlap) SplitStreams(plan);
 }
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import infer
 import package
 import reshard
+import shardy
 from harness import Table
 
 # Each takes the path of spmd_bench.
@@ -16,6 +17,7 @@ COMPARISONS: dict[str, Callable[[Path], Table]] = {
     "infer": infer.compare,
     "catalogue": infer.spread,
     "reshard": reshard.compare,
+    "completion": shardy.compare,
     "python-infer": package.compare_infer,
     "python-reshard": package.compare_reshard,
 }
