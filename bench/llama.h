@@ -59,10 +59,9 @@ class LlamaBuilder {
   TensorId Cast(TensorId x, std::string dtype) {
     return Op("cast", {x}, {{"dtype", std::move(dtype)}});
   }
-  TensorId Weight(const std::string& path, Shape shape) {
+  TensorId Weight(const std::string& path, const Shape& shape) {
     builder_.SetScope(path);
-    return *builder_.AddSource(path + ".weight", Role::kParameter, std::move(shape),
-                               DType::kBfloat16);
+    return *builder_.AddSource(path + ".weight", Role::kParameter, shape, DType::kBfloat16);
   }
   TensorId Linear(const std::string& path, TensorId x, int64_t width) {
     const TensorId weight = Weight(path, {width, builder_.graph().type(x).shape.back()});

@@ -25,10 +25,10 @@ class AllStrategies {
   // The layouts at an op's ports under a strategy of one axis.
   using Option = Ids;
 
-  const std::vector<std::vector<Option>>& OptionsByAxis(int32_t call);
+  const std::vector<std::vector<Option>>& OptionsByAxis(int32_t index);
   // `major` with the cuts of `minor` after its own; kNone if that leaves the shards too unequal.
   LayoutId Nested(LayoutId major, LayoutId minor, const TensorSpec& type);
-  ChoiceId Combined(ChoiceId choice, const Option& option);
+  ChoiceId Combined(ChoiceId id, const Option& option);
   // Adds `choice`, and all that its idle axes can add to it.
   void AddExtended(ChoiceId choice, Ids& menu);
   void Adopt(int32_t task, size_t port, ListId layouts, Ids& menu);

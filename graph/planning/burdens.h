@@ -52,7 +52,7 @@ class Burdens {
   void FindUpdates();
   double UpdateSeconds(TensorId parameter, Port port);
   double SourceBytes(TensorId source, Port port) const;
-  Burden Make(int32_t site, const Table& seconds, const Ids& saved);
+  Burden Make(int32_t index, const Table& seconds, const Ids& saved);
 
   Menus& menus_;
   Context& context_;

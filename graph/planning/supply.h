@@ -39,11 +39,11 @@ class Supply {
   // Makes `version` its tensor's home, and the only one that later reshards start from.
   void KeepOnly(VersionId version);
 
-  // The tensor in `layout`: a version that it has, or one resharded from the nearest. If that needs
-  // communication, the copy in `shared` is made first, unless that is kNone.
-  VersionId Fetch(TensorId tensor, LayoutId layout, const Demand& demand, LayoutId shared = kNone);
+  // The tensor in the layout `to`: a version that it has, or one resharded from the nearest. If
+  // that needs communication, the copy in `shared` is made first, unless that is kNone.
+  VersionId Fetch(TensorId tensor, LayoutId to, const Demand& demand, LayoutId shared = kNone);
   // A reshard, even if it has no step, whose result is a version of `tensor`.
-  VersionId Reshard(VersionId from, TensorId tensor, LayoutId layout, const Demand& demand);
+  VersionId Reshard(VersionId from, TensorId tensor, LayoutId to, const Demand& demand);
 
   // Forgets the versions from `first` up to `end`, which a loop or branch has made inside.
   void Forget(VersionId first, VersionId end);
@@ -55,8 +55,8 @@ class Supply {
   const absl::Status& status() const { return status_; }
 
  private:
-  // The version from which `layout` is cheapest to reach, and whether that is free.
-  std::pair<VersionId, bool> Nearest(TensorId tensor, LayoutId layout);
+  // The version from which `to` is cheapest to reach, and whether that is free.
+  std::pair<VersionId, bool> Nearest(TensorId tensor, LayoutId to);
   void Explain(VersionId from, const Demand& demand, Action& action);
 
   Context& context_;

@@ -88,6 +88,7 @@ std::vector<Summary> AllPlans(const Graph& model, const PlanSpec& spec, bool tra
   Ok(Complete(menus));
   Widen(menus);
   std::vector<int32_t> sizes;
+  sizes.reserve(menus.of_site.size());
   for (ListId menu : menus.of_site) sizes.push_back(static_cast<int32_t>(menus.list(menu).size()));
   std::vector<Summary> summaries;
   ForEachPicks(sizes, [&](const auto& picks) {
