@@ -5,6 +5,8 @@
 #include <cmath>
 #include <utility>
 
+#include "absl/container/flat_hash_set.h"
+
 #include "spmd/error.h"
 #include "spmd/graph/planner.h"
 #include "spmd/graph/planning/patterns.h"
@@ -34,6 +36,26 @@ bool CostsTheSame(const Summary& a, const Summary& b) {
   return same(a.seconds, b.seconds) && same(a.bytes, b.bytes);
 }
 
+// Annotates the named activations that lie otherwise in `again`, or all if it is null. Returns
+// whether there were any.
+bool PinActivations(const GraphPlan& plan, const GraphPlan* again, PlanSpec& spec) {
+  const size_t before = spec.shard.size();
+  absl::flat_hash_set<std::string> pinned;
+  for (const Annotation& annotation : spec.shard) pinned.insert(annotation.pattern);
+  for (TensorId t = 0; t < plan.homes.size(); ++t) {
+    const Tensor& tensor = plan.graph.tensors[t];
+    if (tensor.role != Role::kActivation || tensor.name.empty() || plan.homes[t] == kNone ||
+        pinned.contains(tensor.name))
+      continue;
+    const Layout& layout = plan.layout(plan.homes[t]);
+    if (again != nullptr && t < again->homes.size() && again->homes[t] != kNone &&
+        again->layout(again->homes[t]) == layout)
+      continue;
+    spec.shard.push_back({tensor.name, layout, plan.graph.type(t).rank()});
+  }
+  return spec.shard.size() > before;
+}
+
 // `options` with the time that is left of a search that began at `start`.
 SearchOptions Left(SearchOptions options, std::chrono::steady_clock::time_point start) {
   const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
@@ -49,6 +71,7 @@ absl::Status SearchActivationsAgain(const SearchOptions& options, std::vector<Re
   PlanSpec settled = found.plan.spec;
   settled.shard = planning::PatternsOf(found.plan);
   settled.search_activations = true;
+  settled.strict = false;  // these patterns are not the user's, so they cannot conflict
   planning::Prepared prepared{found.plan.graph, std::move(rewrites)};
   absl::StatusOr<SearchResult> again = planning::Searcher(prepared, settled, options).Run();
   if (!again.ok())
@@ -61,6 +84,8 @@ absl::Status SearchActivationsAgain(const SearchOptions& options, std::vector<Re
       const auto own = std::ranges::find(given, settled.shard[cause].pattern, &Annotation::pattern);
       if (own != given.end()) action.causes.push_back(static_cast<int32_t>(own - given.begin()));
     }
+    if (action.purpose == Purpose::kConflict && action.causes.size() < 2)
+      action.purpose = Purpose::kActivation;
   }
   again->plan.spec = std::move(found.plan.spec);
   found = {std::move(again->plan), std::min(found.lower_bound_seconds, seconds)};
@@ -111,7 +136,8 @@ absl::StatusOr<MeshSearchResult> SearchMeshes(const Graph& model, const PlanSpec
     absl::StatusOr<SearchResult> found = SearchGraph(model, std::move(own), left, registry);
     if (!found.ok()) {
       if (ErrorPath(found.status()) != "memory_limit") return found.status();
-      too_large.Update(found.status());
+      if (planning::SmallestBytes(found.status()) < planning::SmallestBytes(too_large))
+        too_large = found.status();
       continue;
     }
     const Summary summary = Summarize(found->plan);
@@ -130,13 +156,24 @@ absl::StatusOr<MeshSearchResult> SearchMeshes(const Graph& model, const PlanSpec
 
 absl::StatusOr<PlanSpec> SpecOf(const GraphPlan& plan, const Graph& model, bool train,
                                 const Registry& registry) {
+  constexpr int kMaxTries = 6;
+  const Summary wanted = Summarize(plan);
   PlanSpec spec = plan.spec;
   spec.shard = planning::PatternsOf(plan);
-  spec.search_activations = false;
-  const absl::StatusOr<GraphPlan> completed = PlanGraph(model, spec, train, registry);
-  spec.search_activations =
-      !completed.ok() || !CostsTheSame(Summarize(*completed), Summarize(plan));
-  return spec;
+  spec.strict = false;
+  std::optional<PlanSpec> faster;
+  for (int tries = 0; tries < kMaxTries; ++tries) {
+    spec.search_activations = tries > 0;
+    const absl::StatusOr<GraphPlan> again = PlanGraph(model, spec, train, registry);
+    if (again.ok()) {
+      const Summary summary = Summarize(*again);
+      if (CostsTheSame(summary, wanted)) return spec;
+      if (!faster && summary.seconds <= wanted.seconds * (1 + 1e-9)) faster = spec;
+    }
+    if (tries > 0 && !PinActivations(plan, again.ok() ? &*again : nullptr, spec)) break;
+  }
+  if (faster) return *faster;
+  return Invalid("", "no spec was found that leads to this plan; save the plan itself instead");
 }
 
 }  // namespace spmd

@@ -80,7 +80,9 @@ def step(model: list[Weights], first: list[Weights], second: list[Weights], *inp
 
 def lowered(layers: int) -> str:
     def tensor(shape: tuple[int, ...], axes: tuple[str | None, ...], dtype: Any) -> Any:
-        return jax.ShapeDtypeStruct(shape, dtype, sharding=NamedSharding(MESH, PartitionSpec(*axes)))
+        return jax.ShapeDtypeStruct(
+            shape, dtype, sharding=NamedSharding(MESH, PartitionSpec(*axes))
+        )
 
     def model(dtype: Any) -> list[Weights]:
         parts = [ENDS] + [LAYER] * layers
@@ -90,7 +92,7 @@ def lowered(layers: int) -> str:
     table = tensor((1, SEQUENCE, 1, HEAD), (), jnp.bfloat16)
     state = model(jnp.float32)
     traced = jax.jit(step).trace(model(jnp.bfloat16), state, state, tokens, tokens, table, table)
-    return traced.lower(lowering_platforms=("cpu",)).as_text()
+    return str(traced.lower(lowering_platforms=("cpu",)).as_text())
 
 
 def milliseconds(text: str, name: str) -> float:

@@ -157,6 +157,11 @@ void AllStrategies::Adopt(int32_t task, size_t port, ListId layouts, Ids& menu) 
   for (ChoiceId choice : menu) AddDistinct(menus_.choices[choice].ports[port].value, known);
   for (LayoutId layout : menus_.list(layouts)) {
     if (menu.size() >= most_ || std::ranges::count(known, layout) > 0) continue;
+    // Each part of an axis multiplies the reshard planner's work.
+    const Mesh& mesh = menus_.context.spec.mesh;
+    if (!std::ranges::all_of(PartsOf(layouts_[layout].all_cuts()),
+                             [&](AxisPart part) { return mesh.IsWholeAxis(part); }))
+      continue;
     const bool output = port >= input_count;
     if (output && !HasBlocks(layouts_[layout])) continue;
     Ids side(output ? call.results.size() : input_count, output ? kNone : kReplicated);
@@ -211,14 +216,18 @@ void AllStrategies::AddForSource(int32_t task, ListId wished, Ids& menu) {
       values = {kReplicated};
     }
   }
-  const bool open_state = (source.flags & Task::kHasState) != 0 && source.grad == kNone &&
-                          !menus_.context.spec.search_activations;
-  const bool trained = (source.flags & Task::kHasGradient) != 0;
+  const bool open_state =
+      (source.flags & (Task::kHasState | Task::kStateIsAnnotated)) == Task::kHasState &&
+      !menus_.context.spec.search_activations;
+  const bool follows = (source.flags & Task::kHasGradient) != 0 && source.grad == kNone;
+  const auto add = [&](Port port, LayoutId state) {
+    if (menu.size() < most_) AddDistinct(menus_.choices.Plain(task, {port}, {}, state), menu);
+  };
   for (LayoutId value : values) {
-    const Ids grads = open_state ? FinerLayouts(value, type)
-                                 : Ids{!trained || source.grad != kNone ? source.grad : value};
-    for (LayoutId grad : grads) {
-      if (menu.size() < most_) AddDistinct(menus_.choices.Plain(task, {{value, grad}}), menu);
+    add({value, follows ? value : source.grad}, kNone);
+    if (!open_state) continue;
+    for (LayoutId state : FinerLayouts(follows ? value : layouts_.cuts(source.grad), type)) {
+      add({value, follows ? state : source.grad}, follows || state == source.grad ? kNone : state);
     }
   }
 }

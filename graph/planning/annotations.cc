@@ -128,6 +128,7 @@ absl::StatusOr<Annotated> Annotate(const Graph& graph, const PlanSpec& spec, Lay
   for (size_t i = 0; i < matched.size(); ++i) {
     if (!matched[i]) return Unmatched(graph, spec.shard[i]);
   }
+  const bool trains = !graph.nodes.empty() && graph.nodes.back().phase != Phase::kForward;
   annotated.layouts.assign(graph.tensors.size(), kNone);
   absl::flat_hash_map<std::pair<int32_t, int32_t>, LayoutId> known;
   for (TensorId t = 0; t < graph.tensors.size(); ++t) {
@@ -137,6 +138,12 @@ absl::StatusOr<Annotated> Annotate(const Graph& graph, const PlanSpec& spec, Lay
     if (added) {
       SPMD_ASSIGN_OR_RETURN(entry->second,
                             LayoutFor(graph, t, spec.shard[index], spec.mesh, layouts));
+    }
+    const Role role = graph.tensors[t].role;
+    if (layouts.is_partial(entry->second) &&
+        (role == Role::kState || (role == Role::kParameter && trains))) {
+      return Invalid(PlaceOf(spec.shard[index]) + ".partial", NameOf(graph, t),
+                     " is updated by training, so no reduction can be pending on it");
     }
     annotated.layouts[t] = entry->second;
   }

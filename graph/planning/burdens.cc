@@ -28,12 +28,22 @@ void Burdens::FindUpdates() {
   }
 }
 
-// The update runs where the gradient ends, and its result returns to the parameter's layout.
-double Burdens::UpdateSeconds(TensorId parameter, Port port) {
+LayoutId Burdens::StateLayout(TensorId state, const Choice& choice) const {
+  const LayoutId annotated = context_.annotated.layouts[state];
+  if (annotated != kNone) return annotated;
+  return choice.state == kNone ? context_.layouts.cuts(choice.ports[0].grad) : choice.state;
+}
+
+// The update runs where the state lies, or else the gradient, and its result returns to the
+// parameter's layout.
+double Burdens::UpdateSeconds(TensorId parameter, const Choice& choice) {
+  const Port port = choice.ports[0];
   const auto found = updates_.find(parameter);
   if (found == updates_.end()) return 0;
   const Graph& graph = context_.graph;
-  const LayoutId layout = context_.layouts.cuts(port.grad);
+  const auto states = states_.find(parameter);
+  const LayoutId layout = states == states_.end() ? context_.layouts.cuts(port.grad)
+                                                  : StateLayout(states->second[0], choice);
   double seconds = 0;
   if (context_.spec.training.optimizer != Optimizer::kNone) {
     seconds =
@@ -49,7 +59,8 @@ double Burdens::UpdateSeconds(TensorId parameter, Port port) {
   return seconds;
 }
 
-double Burdens::SourceBytes(TensorId source, Port port) const {
+double Burdens::SourceBytes(TensorId source, const Choice& choice) const {
+  const Port port = choice.ports[0];
   const Graph& graph = context_.graph;
   const auto bytes = [&](TensorId tensor, LayoutId layout) {
     return static_cast<double>(context_.layouts.Bytes(layout, graph.type(tensor)));
@@ -58,8 +69,7 @@ double Burdens::SourceBytes(TensorId source, Port port) const {
   double sum = bytes(source, port.value) + (port.grad == kNone ? 0 : bytes(source, port.grad));
   if (const auto found = states_.find(source); found != states_.end()) {
     for (TensorId state : found->second) {
-      const LayoutId annotated = context_.annotated.layouts[state];
-      sum += bytes(state, annotated == kNone ? port.grad : annotated);
+      sum += bytes(state, StateLayout(state, choice));
     }
   }
   return sum;
@@ -70,7 +80,8 @@ Burdens::Burden Burdens::Make(int32_t index, const Table& seconds, const Ids& sa
   const Site& site = sites.sites[index];
   Burden burden{seconds};
   for (size_t pick = 0; pick < seconds.size(); ++pick) {
-    const Ports& ports = menus_.Picked(index, static_cast<int32_t>(pick)).ports;
+    const Choice& choice = menus_.Picked(index, static_cast<int32_t>(pick));
+    const Ports& ports = choice.ports;
     double held = 0;
     double touched = 0;
     for (size_t port = 0; port < ports.size(); ++port) {
@@ -84,8 +95,8 @@ Burdens::Burden Burdens::Make(int32_t index, const Table& seconds, const Ids& sa
     }
     if (sites.task(index).kind == Task::kSource) {
       const TensorId source = sites.wires[site.outputs[0]].tensor;
-      held = SourceBytes(source, ports[0]);
-      burden.seconds[pick] += UpdateSeconds(source, ports[0]);
+      held = SourceBytes(source, choice);
+      burden.seconds[pick] += UpdateSeconds(source, choice);
     }
     burden.held.push_back(held);
     burden.touched.push_back(held + touched);

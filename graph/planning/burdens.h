@@ -50,8 +50,9 @@ class Burdens {
   };
 
   void FindUpdates();
-  double UpdateSeconds(TensorId parameter, Port port);
-  double SourceBytes(TensorId source, Port port) const;
+  LayoutId StateLayout(TensorId state, const Choice& choice) const;
+  double UpdateSeconds(TensorId parameter, const Choice& choice);
+  double SourceBytes(TensorId source, const Choice& choice) const;
   Burden Make(int32_t index, const Table& seconds, const Ids& saved);
 
   Menus& menus_;

@@ -158,12 +158,12 @@ ChoiceId Choices::PassingGradient(ChoiceId choice, const AxisParts& parts) {
   return WithGradient(plain.task, plain.ports, forward_prices_[choice], parts);
 }
 
-ChoiceId Choices::Plain(int32_t task, const Ports& ports, Price price) {
-  Ids key = {task};
+ChoiceId Choices::Plain(int32_t task, const Ports& ports, Price price, LayoutId state) {
+  Ids key = {task, state};
   for (Port port : ports) key.insert(key.end(), {port.value, port.grad});
   const auto [entry, added] = by_ports_.try_emplace(std::move(key), choices_.size());
   if (added) {
-    Choice& choice = choices_.emplace_back(Choice{task, ports, price});
+    Choice& choice = choices_.emplace_back(Choice{task, ports, price, 0, state});
     for (Port port : ports)
       choice.axes |= port.value == kNone ? 0 : context_.layouts.axes(port.value);
     forward_prices_.emplace_back();

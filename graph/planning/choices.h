@@ -18,8 +18,9 @@ using Ports = absl::InlinedVector<Port, 4>;
 struct Choice {
   int32_t task;
   Ports ports;
-  Price price;       // of the site's own work and collectives, in one trip
-  AxisSet axes = 0;  // those that some tensor of the forward pass uses
+  Price price;             // of the site's own work and collectives, in one trip
+  AxisSet axes = 0;        // those that some tensor of the forward pass uses
+  LayoutId state = kNone;  // of a parameter's optimizer state, if it is not its gradient's
 };
 
 using ChoiceId = int32_t;
@@ -49,7 +50,7 @@ class Choices {
   ChoiceId PassingGradient(ChoiceId choice, const AxisParts& parts);
 
   // For other sites.
-  ChoiceId Plain(int32_t task, const Ports& ports, Price price = {});
+  ChoiceId Plain(int32_t task, const Ports& ports, Price price = {}, LayoutId state = kNone);
 
   // The parts of axes that `choice` uses in the forward pass.
   AxisParts BusyParts(ChoiceId choice) const;

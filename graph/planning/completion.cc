@@ -54,6 +54,7 @@ class Completer {
     ListId& menu = menus_.of_site[site];
     lists.insert(lists.end(), {growth, task, menu});
     const ListId grown = Remembered(grown_, lists, [&] {
+      if (menus_.context.is_over()) return menu;
       Ids choices = menus_.list(menu);
       (proposals_.*kProposers[growth])(task, {lists.data(), lists.size() - 3}, choices);
       return menus_.ListOf(choices);

@@ -1,6 +1,8 @@
 // What all stages of planning one graph share.
 #pragma once
 
+#include <functional>
+
 #include "spmd/graph/planning/annotations.h"
 #include "spmd/graph/planning/prices.h"
 
@@ -22,6 +24,8 @@ struct Context {
   Workloads workloads;
   ReshardPrices reshards;
   Annotated annotated;
+  // Asked during long work. Once it holds it goes on to, and what that work gives is of no use.
+  std::function<bool()> is_over = [] { return false; };
 };
 
 }  // namespace spmd::planning

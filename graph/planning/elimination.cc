@@ -69,7 +69,7 @@ Table Eliminator::Combine(const Step& step, int32_t only) {
   Table vector(count);
   Table matrix(count * width);
   std::vector<std::vector<uint32_t>> finite;
-  for (size_t row = 0; row < rows; ++row) {
+  for (size_t row = 0; row < rows && (row % 64 != 0 || !is_over()); ++row) {
     const auto start = [&](const Term& term) {
       const double* entries = term.entries;
       for (size_t i = outer_rank, rest = row; i-- > 0; rest /= sizes_[scope[i]]) {

@@ -6,6 +6,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <functional>
 #include <limits>
 #include <vector>
 
@@ -45,6 +46,9 @@ class Eliminator {
 
   // How many entries all calls of Solve have visited.
   double effort() const { return effort_; }
+
+  // Once this holds, Solve hurries to a meaningless end.
+  std::function<bool()> is_over = [] { return false; };
 
  private:
   using Scope = absl::InlinedVector<int32_t, 4>;

@@ -81,7 +81,9 @@ class Partitioner {
       if (tensor.role != Role::kState) {
         layout = WrittenAs(t).value;
       } else if (layout == kNone && tensor.primal != kNone) {
-        layout = context_.layouts.cuts(WrittenAs(named = tensor.primal).grad);
+        const int32_t site = WireOf(named = tensor.primal)->writer.site;
+        const Choice& choice = menus_.Picked(site, picks_[site]);
+        layout = choice.state == kNone ? context_.layouts.cuts(choice.ports[0].grad) : choice.state;
       }
       layout = std::max(layout, kReplicated);
       const Origins origins = OriginsOf(named, layout);

@@ -26,7 +26,12 @@ std::string Folded(const Tensor& tensor) {
 
 class PatternWriter {
  public:
-  explicit PatternWriter(const GraphPlan& plan) : plan_(plan), graph_(plan.graph) {}
+  explicit PatternWriter(const GraphPlan& plan) : plan_(plan), graph_(plan.graph) {
+    for (TensorId output : graph_.outputs) {
+      if (graph_.tensors[output].role == Role::kGradient)
+        gradients_[graph_.tensors[output].primal] = output;
+    }
+  }
 
   std::vector<Annotation> Run() && {
     KeepThoseOfComputedTensors();
@@ -57,7 +62,9 @@ class PatternWriter {
     if (own.role != Role::kState)
       return own.role != Role::kInput && LayoutOf(tensor).is_replicated();
     const TensorId twin = own.name.ends_with("_sq") ? tensor - 1 : tensor + 1;
-    return LayoutOf(tensor) == LayoutOf(own.primal) && (winners.empty() || winners[twin] == kNone);
+    return LayoutOf(tensor) == LayoutOf(own.primal) &&
+           LayoutOf(tensor) == LayoutOf(gradients_.at(own.primal)) &&
+           (winners.empty() || winners[twin] == kNone);
   }
 
   bool Gives(const Annotation& annotation, TensorId tensor) const {
@@ -153,6 +160,7 @@ class PatternWriter {
 
   const GraphPlan& plan_;
   const Graph& graph_;
+  absl::flat_hash_map<TensorId, TensorId> gradients_;  // by parameter
   std::vector<Annotation> shard_;
 };
 

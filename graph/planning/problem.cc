@@ -54,6 +54,7 @@ void Problem::AddCosts(const SiteLink& link, bool gradient, Table& table) {
   Table costs(writer.layouts.size() * reader.layouts.size(), -1);
   double* entry = table.data();
   for (size_t row : writer.places) {
+    if (menus_.context.is_over()) return;
     for (size_t column : reader.places) {
       double& cost = costs[row * reader.layouts.size() + column];
       if (cost < 0 && *entry != kInfinite) {
@@ -118,6 +119,7 @@ Problem::Problem(Menus& menus, Latency latency, bool merge_chains)
     if (table != nullptr) couplings.push_back({link.from.site, link.to.site, table});
   }
   eliminator_.emplace(std::move(sizes), couplings, kMaxWork);
+  eliminator_->is_over = menus.context.is_over;
 }
 
 }  // namespace spmd::planning

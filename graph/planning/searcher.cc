@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/strings/cord.h"
+#include "absl/strings/numbers.h"
+
 #include "spmd/error.h"
 #include "spmd/graph/planning/completion.h"
 #include "spmd/graph/planning/partition.h"
@@ -19,6 +22,7 @@ constexpr double kRounding = 1e-9;
 // Seconds per byte: at this price only memory counts.
 constexpr double kDearMemory = 1e-3;
 constexpr int kMaxRates = 16;
+constexpr char kSmallestBytes[] = "spmd/smallest_bytes";
 // Branching is for small graphs, and visits at most so many entries of tables.
 constexpr size_t kMaxSitesToBranch = 48;
 constexpr double kMaxBranchEffort = 5e7;
@@ -41,6 +45,13 @@ Ids SitesAtPeak(const GraphPlan& plan, const Summary& summary, const Sites& site
 
 }  // namespace
 
+int64_t SmallestBytes(const absl::Status& error) {
+  int64_t bytes = 0;
+  const bool known = absl::SimpleAtoi(
+      std::string(error.GetPayload(kSmallestBytes).value_or(absl::Cord())), &bytes);
+  return known ? bytes : INT64_MAX;
+}
+
 Searcher::Searcher(Prepared& prepared, const PlanSpec& spec, const SearchOptions& options)
     : prepared_(prepared),
       spec_(spec),
@@ -48,12 +59,19 @@ Searcher::Searcher(Prepared& prepared, const PlanSpec& spec, const SearchOptions
       limit_(spec.memory_limit ? static_cast<double>(*spec.memory_limit) : kInfinite),
       context_(prepared.graph, spec) {}
 
-bool Searcher::IsDone(double gap) {
-  if (options_.poll && status_.ok()) status_ = options_.poll();
-  const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start_;
-  return !status_.ok() || best_seconds_ <= bound_ * (1 + gap) ||
-         (best_ && taken.count() >= options_.time_limit.value_or(kInfinite));
+// The clock is read often, and the caller's poll at most once in a while.
+bool Searcher::IsOver() {
+  constexpr double kPollSeconds = 0.01;
+  const double taken =
+      std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
+  if (options_.poll && status_.ok() && taken >= next_poll_) {
+    status_ = options_.poll();
+    next_poll_ = taken + kPollSeconds;
+  }
+  return !status_.ok() || (best_ && taken >= options_.time_limit.value_or(kInfinite));
 }
+
+bool Searcher::IsDone(double gap) { return IsOver() || best_seconds_ <= bound_ * (1 + gap); }
 
 bool Searcher::Try(absl::Span<const int32_t> picks) {
   absl::StatusOr<GraphPlan> partitioned = Partition(*menus_, picks);
@@ -80,6 +98,7 @@ bool Searcher::Try(absl::Span<const int32_t> picks) {
 // Whatever fits takes at least the least of seconds + rate * (bytes - limit).
 Searcher::Proposal Searcher::Propose(Tables& tables, double rate, Charged charged) {
   Solution solution = tables.problem.Solve(tables.burdens.Costs(rate, charged));
+  if (IsOver()) return {std::move(solution.picks), 0, 0, false};
   const double bound = solution.bound - (rate > 0 ? rate * limit_ : 0);
   if (tables.bounds && charged == Charged::kHeld && bound > bound_)
     std::tie(bound_, best_rate_) = std::pair(bound, rate);
@@ -156,6 +175,7 @@ bool Searcher::Branch(Tables& tables, size_t site, std::vector<int32_t>& fixed) 
     const double before = tables.problem.effort();
     const Solution solution = tables.problem.Solve(costs);
     branch_effort_ += tables.problem.effort() - before;
+    if (IsOver()) return false;
     const double bound = solution.bound - (rate > 0 ? rate * limit_ : 0);
     if (bound >= best_seconds_ * (1 - kRounding) || solution.bound == kInfinite) return true;
     if (rate == 0) {
@@ -174,6 +194,35 @@ bool Searcher::Branch(Tables& tables, size_t site, std::vector<int32_t>& fixed) 
   return complete;
 }
 
+void Searcher::Scan(Tables& tables, const Proposal& fastest) {
+  for (const Charged charged : {Charged::kHeld, Charged::kAtPeaks}) {
+    for (const double share : {0.1, 0.3, 1.0, 3.0, 10.0, 100.0}) {
+      if (best_ || IsOver()) return;
+      Propose(tables, share * fastest.seconds / std::max(fastest.bytes, 1.0), charged);
+    }
+  }
+}
+
+void Searcher::SearchAll() {
+  Widen(*menus_);
+  if (IsOver()) return;
+  const bool large = sites_.sites.size() > kMaxSitesToBranch;
+  Tables tables(*menus_, Latency::kBucketed, large);
+  if (IsOver()) return;
+  const Proposal fastest = Propose(tables, 0, Charged::kHeld);
+  was_limited_ = !fastest.fits;
+  Balance(tables, fastest, Charged::kHeld);
+  if (!IsDone(kGoodGap)) Balance(tables, fastest, Charged::kAtPeaks);
+  Scan(tables, fastest);
+  if (!IsDone(kGoodGap) && best_ && spec_.bucket_bytes > 0) {
+    // On a small model, the one latency of a bucket may be more than all else.
+    Tables unbucketed(*menus_, Latency::kInFull, large);
+    Balance(unbucketed, Propose(unbucketed, 0, Charged::kHeld), Charged::kHeld);
+  }
+  std::vector<int32_t> fixed;
+  if (!large && Branch(tables, 0, fixed)) bound_ = best_seconds_;
+}
+
 absl::StatusOr<SearchResult> Searcher::Run() {
   SPMD_ASSIGN_OR_RETURN(context_.annotated, Annotate(prepared_.graph, spec_, context_.layouts));
   sites_ = FindSites(context_);
@@ -181,26 +230,14 @@ absl::StatusOr<SearchResult> Searcher::Run() {
   SPMD_RETURN_IF_ERROR(Complete(menus));
   Problem annotated(menus, Latency::kTieBreak);
   Try(annotated.Solve(annotated.own_costs()).picks);
-  if (!IsDone(kRounding)) {
-    Widen(menus);
-    const bool large = sites_.sites.size() > kMaxSitesToBranch;
-    Tables tables(menus, Latency::kBucketed, large);
-    const Proposal fastest = Propose(tables, 0, Charged::kHeld);
-    was_limited_ = !fastest.fits;
-    Balance(tables, fastest, Charged::kHeld);
-    if (!IsDone(kGoodGap)) Balance(tables, fastest, Charged::kAtPeaks);
-    if (!IsDone(kGoodGap) && spec_.bucket_bytes > 0) {
-      // On a small model, the one latency of a bucket may be more than all else.
-      Tables unbucketed(menus, Latency::kInFull, large);
-      Balance(unbucketed, Propose(unbucketed, 0, Charged::kHeld), Charged::kHeld);
-    }
-    std::vector<int32_t> fixed;
-    if (!large && Branch(tables, 0, fixed)) bound_ = best_seconds_;
-  }
+  context_.is_over = [this] { return IsOver(); };
+  if (!IsDone(kRounding)) SearchAll();
   SPMD_RETURN_IF_ERROR(status_);
   if (!best_) {
-    return Invalid("memory_limit", "is ", BytesText(limit_), ", but the smallest plan found needs ",
-                   ToText(*smallest_));
+    absl::Status error = Invalid("memory_limit", "is ", BytesText(limit_),
+                                 ", but the smallest plan found needs ", ToText(*smallest_));
+    error.SetPayload(kSmallestBytes, absl::Cord(absl::StrCat(smallest_->total())));
+    return error;
   }
   best_->graph = std::move(prepared_.graph);
   // Two streams can at best halve the time.

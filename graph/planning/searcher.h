@@ -12,6 +12,9 @@
 
 namespace spmd::planning {
 
+// What the smallest plan needs, by the error of a search in which nothing fits; else INT64_MAX.
+int64_t SmallestBytes(const absl::Status& error);
+
 // The tables price each choice alone, and so only propose: a plan counts with the time and the peak
 // that Summarize finds for it.
 class Searcher {
@@ -56,7 +59,14 @@ class Searcher {
   // it had to give up.
   bool Branch(Tables& tables, size_t site, std::vector<int32_t>& fixed);
 
-  // Whether time is up, the search has failed, or the best plan is within `gap` of the bound.
+  // The search on the full menus.
+  void SearchAll();
+  // With no plan that fits, tries prices of memory at which temporaries may happen to be smaller.
+  void Scan(Tables& tables, const Proposal& fastest);
+
+  // Whether time is up, or the search has failed.
+  bool IsOver();
+  // The same, or the best plan is within `gap` of the bound.
   bool IsDone(double gap);
 
   Prepared& prepared_;
@@ -76,6 +86,7 @@ class Searcher {
   std::optional<Memory> smallest_;
   Ids peak_sites_;  // of the last plan that did not fit
   bool was_limited_ = false;
+  double next_poll_ = 0;
   double branch_effort_ = 0;
 };
 

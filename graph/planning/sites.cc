@@ -55,6 +55,7 @@ class SiteFinder {
         Trained& trained = training_[tensor.primal];
         trained.flags |= Task::kHasState;
         if (trained.state == kNone) trained.state = annotated_[t];
+        if (annotated_[t] != kNone) trained.flags |= Task::kStateIsAnnotated;
       }
     }
   }

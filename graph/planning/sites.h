@@ -41,7 +41,8 @@ struct Task {
     kIsInput = 4,
     kOnWeights = 8,
     kIsHeavy = 16,
-    kIsConstant = 32
+    kIsConstant = 32,
+    kStateIsAnnotated = 64
   };
   int32_t flags = 0;
   uint32_t weights = 0;  // a bit for each of its first inputs that is made of parameters alone

@@ -176,6 +176,8 @@ TEST(Annotations, TheLastPatternWinsAndFaultsAreNamed) {
   EXPECT_EQ(Home(overridden, "layers.1.up"), "f32[8,32]");
   EXPECT_THAT(plan({{"*.dwon", "[?,?]"}}),
               AllOf(FailsWith("shard[\"*.dwon\"]: matches no tensor"), FailsWith("*.down")));
+  EXPECT_THAT(PlanGraph(Mlp(1, 4, 8), SpecOn("tp=2", {{"*.up", "[?,?]+sum(tp)"}}), true),
+              FailsWith("no reduction can be pending"));
   EXPECT_THAT(plan({{"*.up.grad", "[?,?]"}}), FailsWith("only in a training step"));
   EXPECT_THAT(plan({{"*.up", "[?@tp]"}}),
               FailsWith("has 1 entry, but the pattern matches layers.0.up"));

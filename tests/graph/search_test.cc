@@ -177,6 +177,22 @@ TEST(Search, TradesTimeForMemoryAndSavesASpecThatPlansTheSame) {
   }
 }
 
+TEST(Search, CutsTheStateOfAnAnnotatedGradientAndWritesThatDown) {
+  const Graph model = Mlp(1, 64, 1024);
+  PlanSpec spec = SpecOn(
+      "a=4", {{"x", "[?@a,?]"}, {"*.up*", "[?,?]"}, {"*.down", "[?,?]"}, {"*.down.grad", "[?,?]"}});
+  spec.training.optimizer = Optimizer::kAdamW;
+  spec.strict = true;
+  const Memory whole = Summarize(Ok(PlanGraph(model, spec, true))).peak;
+  spec.memory_limit = whole.total() - whole.state / 4;
+  const SearchResult found = Ok(SearchGraph(model, spec, {.train = true}));
+  const Summary summary = Summarize(found.plan);
+  EXPECT_EQ(summary.peak.gradients, whole.gradients);
+  EXPECT_LT(summary.peak.state, whole.state * 3 / 4);
+  const PlanSpec saved = Ok(SpecOf(found.plan, model, true));
+  EXPECT_DOUBLE_EQ(Summarize(Ok(PlanGraph(model, saved, true))).seconds, summary.seconds);
+}
+
 TEST(Search, GivesItsFirstPlanWhenTimeIsUpAndStopsWhenTold) {
   const Graph model = Mlp(2, 1 << 16, 1024);
   const SearchResult hurried =
