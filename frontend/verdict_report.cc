@@ -108,8 +108,8 @@ void WriteVerdictMembers(const GraphVerdict& verdict, JsonWriter& json) {
 
 void AppendVerdictText(const GraphVerdict& verdict, std::string& out) {
   if (!verdict.ok()) {
-    absl::StrAppend(&out, "MISMATCH in the ", Name(verdict.kind), " check: ", verdict.failure,
-                    "\n");
+    absl::StrAppend(&out, verdict.inconclusive ? "INCONCLUSIVE" : "MISMATCH", " in the ",
+                    Name(verdict.kind), " check: ", verdict.failure, "\n");
   } else if (verdict.kind == CheckKind::kWhole) {
     absl::StrAppendFormat(&out,
                           "ok: run whole on %s, the plan matches one device (max error %.2g)\n",

@@ -27,6 +27,12 @@ bool SameTypes(const Operands& a, const Operands& b) {
   return true;
 }
 
+bool AreReplicated(const Operands& tensors) {
+  return std::ranges::all_of(tensors, [](const std::optional<TensorSpec>& tensor) {
+    return !tensor || tensor->layout.is_replicated();
+  });
+}
+
 }  // namespace
 
 std::string Describe(const GraphPlan& plan, VersionId version) {
@@ -51,8 +57,9 @@ absl::Status CheckRuling(const Ruling& ruling, const Call& call) {
     return Wrong("its ruling is for another call");
   }
   if (!call.unknown.empty()) {
-    const bool replicated =
-        decision.inputs == call.query.inputs && decision.outputs == call.results;
+    const bool replicated = AreReplicated(decision.inputs) && AreReplicated(decision.outputs) &&
+                            AreReplicated(decision.output_grads) &&
+                            AreReplicated(decision.input_grads);
     return replicated ? absl::OkStatus() : Wrong("an op with no rule must run replicated");
   }
   const absl::StatusOr<Trial> trial = AsItStands(query, decision);

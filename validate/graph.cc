@@ -123,6 +123,10 @@ absl::StatusOr<GraphVerdict> ValidateGraphPlan(const GraphPlan& plan, Backend& b
   SPMD_RETURN_IF_ERROR(verdict.kind == CheckKind::kWhole
                            ? RunWholeAndRarePieces(plan, backend, options, verdict)
                            : RunPiecewise(plan, Pieces::kAll, backend, options, verdict));
+  if (verdict.decisions + verdict.reshards == 0 && !verdict.unchecked.empty()) {
+    verdict.inconclusive = true;
+    verdict.Fail("no piece of the plan could run, so only its structure was checked");
+  }
   return verdict;
 }
 

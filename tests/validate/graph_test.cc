@@ -270,6 +270,22 @@ TEST(ValidateGraph, ChecksTheRestOfAGraphWithAnUnknownOp) {
   EXPECT_THAT(Validate(plan, {.kind = CheckKind::kWhole}), FailsWith("mystery has no rule"));
 }
 
+TEST(ValidateGraph, AcceptsTheGradientOfAnUnknownOpThatChangesTheShape) {
+  Model m("tp=2");
+  const TensorId x = m("tanh", {m.Parameter("w", "f32[4@tp]")});
+  const TensorId y = Ok(m.builder.AddUnknown("mystery", {x}, {TensorSpec{}}))[0];
+  EXPECT_EQ(Check(m.Plan(y, /*train=*/true)).failure, "");
+}
+
+TEST(ValidateGraph, IsInconclusiveIfNoPieceRuns) {
+  Model m("tp=2");
+  const TensorId x = m.Input("x", "f32[4]");
+  const GraphVerdict verdict =
+      Check(m.Plan(Ok(m.builder.AddUnknown("mystery", {x}, {TensorSpec{}}))[0]));
+  EXPECT_TRUE(verdict.inconclusive);
+  EXPECT_THAT(verdict.failure, HasSubstr("no piece"));
+}
+
 TEST(ValidateGraph, RefusesAWholeRunThatIsTooLarge) {
   EXPECT_THAT(Validate(Mlp("dp=2,tp=2", "65536"), {.keep_outputs = true}),
               FailsWith("elements, and the limit is 2e+08"));
