@@ -105,6 +105,24 @@ void AppendRewrites(const GraphPlan& plan, Rewrite::Kind kind, std::string& out)
                   names.empty() ? "" : ": ", FirstOf(names, 2), "\n");
 }
 
+// torch.export reads a tensor that it was given as two inputs by only one of their names.
+void AppendUnreadInputs(const Graph& graph, std::string& out) {
+  std::vector<bool> read(graph.tensors.size());
+  for (TensorId output : graph.outputs) read[output] = true;
+  for (const GraphNode& node : graph.nodes) {
+    for (TensorId input : node.inputs) {
+      if (input != kNone) read[input] = true;
+    }
+  }
+  std::vector<std::string> names;
+  for (size_t i = 0; i < read.size(); ++i) {
+    if (!read[i] && graph.tensors[i].role == Role::kInput) names.push_back(graph.tensors[i].name);
+  }
+  if (names.empty()) return;
+  absl::StrAppend(&out, "Unread       no op reads these inputs: ", FirstOf(names, 8),
+                  " (an export that is given one tensor twice reads only one)\n");
+}
+
 void AppendTotals(const PlanResult& result, std::string& out) {
   const auto& [plan, summary, bound, trials] = result;
   out += '\n';
@@ -114,6 +132,7 @@ void AppendTotals(const PlanResult& result, std::string& out) {
     absl::StrAppend(&out, "Fallbacks    with no rule, these run replicated: ",
                     FirstOf(summary.fallbacks, 8), "\n");
   }
+  AppendUnreadInputs(plan.graph, out);
   int64_t calls = 0;
   for (const PlannedCollective& collective : summary.collectives) calls += collective.trips;
   absl::StrAppend(&out, "Traffic      ", BytesText(summary.bytes), " in ",

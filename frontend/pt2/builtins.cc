@@ -4,6 +4,8 @@
 #include <array>
 #include <cmath>
 
+#include "absl/strings/match.h"
+
 #include "spmd/frontend/pt2/interpreter.h"
 #include "spmd/text.h"
 
@@ -57,6 +59,17 @@ bool Counts(const Graph& graph, TensorId tensor) {
     tensor = node->inputs[0];
   }
   return false;
+}
+
+// Whether an einsum of one operand sums over a dimension.
+bool Sums(absl::string_view equation) {
+  const size_t arrow = equation.find("->");
+  const absl::string_view operand = equation.substr(0, arrow);
+  return std::ranges::any_of(operand, [&](char label) {
+    if (label == ' ') return false;
+    if (arrow != absl::string_view::npos) return !absl::StrContains(equation.substr(arrow), label);
+    return label != '.' && operand.find(label) != operand.rfind(label);
+  });
 }
 
 Value NameOf(DType dtype) { return Value::Text(Name(dtype)); }
@@ -237,6 +250,7 @@ auto Interpreter::Builtins()
     add("is_count", 1, [](In in, Args a) {
       return Value::Bool(Counts(in.builder_.graph(), a[0].value.tensor()));
     });
+    add("sums", 1, [](In, Args a) { return Value::Bool(Sums(a[0].value.text)); });
     add("detach", 1, [](In in, Args a) {
       if (a[0].value.kind != Value::kTensor) return a[0].value;
       const absl::StatusOr<TensorId> detached = in.Detach(a[0].value.tensor());

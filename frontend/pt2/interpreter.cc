@@ -39,6 +39,17 @@ absl::StatusOr<AttrValue> AttrOf(const Value& value) {
   return Invalid("", "an attribute must be a number, text or a list of integers");
 }
 
+// Whether binding `argument` to a float attribute of `op` changes an integer. The largest one comes
+// back as itself, since casts saturate.
+bool IsRounded(const Op& op, const NamedValue& argument) {
+  const Value& value = argument.value;
+  if (value.kind != Value::kInteger || value.integer == INT64_MAX) return false;
+  if (value.number < 0x1p63 && static_cast<int64_t>(value.number) == value.integer) return false;
+  return std::ranges::any_of(op.attrs(), [&](const AttrSpec& attr) {
+    return attr.type == AttrSpec::kFloat && std::ranges::count(attr.names, argument.name) > 0;
+  });
+}
+
 }  // namespace
 
 Interpreter::Interpreter(const Mapping& mapping, GraphBuilder& builder)
@@ -78,6 +89,12 @@ absl::StatusOr<Value> Interpreter::CallOp(const Op& op, const Arguments& argumen
   const absl::StatusOr<TensorIds> outputs =
       bound.ok() ? builder_.Add(op, std::move(inputs), *std::move(bound)) : bound.status();
   if (!outputs.ok()) return Invalid("", op.name(), " refuses it: ", outputs.status().message());
+  for (const NamedValue& argument : arguments) {
+    if (!IsRounded(op, argument) || builder_.graph().type(outputs->front()).dtype != DType::kInt64)
+      continue;
+    return Invalid("", op.name(), " would round ", argument.value.integer,
+                   ", which is beyond 2^53; give that number as a tensor");
+  }
   if (outputs->size() == 1) return Value::Of(outputs->front());
   Value list{Value::kList};
   for (TensorId output : *outputs) list.items.push_back(Value::Of(output));

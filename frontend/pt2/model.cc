@@ -232,11 +232,20 @@ class ModelReader {
     return arguments;
   }
 
+  // Core ATen spells detach as alias, and only the name of the Python function tells them apart.
+  bool CameFromDetach(const Token& metadata) {
+    const Token* const function = Find(metadata, "torch_fn");
+    return function != nullptr &&
+           absl::EndsWith(absl::StripSuffix(Text(*function), "_"), ".detach");
+  }
+
   ExportedNode ReadNode(const Token& element, int depth) {
     ExportedNode node{Text(Get(element, "target"))};
     node.inputs.reserve(2);
-    if (const Token* const stack = Find(Get(element, "metadata"), "nn_module_stack")) {
-      node.modules = Text(*stack);
+    const Token& metadata = Get(element, "metadata");
+    if (const Token* const stack = Find(metadata, "nn_module_stack")) node.modules = Text(*stack);
+    if (node.target == "torch.ops.aten.alias.default" && CameFromDetach(metadata)) {
+      node.target = "torch.ops.aten.detach.default";
     }
     for (const Token& input : Items(Get(element, "inputs"))) {
       node.inputs.push_back(ReadArgument(Get(input, "arg"), depth));
@@ -271,7 +280,8 @@ class ModelReader {
     for (const Token& item : Items(list)) {
       const auto [kind, spec] = Choice(item);
       Port& port = ports.emplace_back(Port{kind});
-      for (const char* const key : {"parameter_name", "buffer_name", "tensor_constant_name"}) {
+      for (const char* const key :
+           {"parameter_name", "buffer_name", "tensor_constant_name", "user_input_name"}) {
         if (const Token* const name = Find(*spec, key)) port.target = Text(*name);
       }
     }

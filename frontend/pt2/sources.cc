@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <string>
+#include <tuple>
 #include <utility>
 
 #include "absl/strings/str_join.h"
@@ -18,13 +19,17 @@ struct StoredWeight {
     return absl::StrCat(member, " ", offset, " ", absl::StrJoin(strides, ","));
   }
 
-  absl::Status CheckExtent(uint64_t bytes) const {
+  // The byte after its last element.
+  double End() const {
     double last = static_cast<double>(offset);
     for (size_t d = 0; d < strides.size(); ++d) {
       last += static_cast<double>(type.shape[d] - 1) * static_cast<double>(strides[d]);
     }
-    const double needed = (last + 1) * ItemBytes(type.dtype);
-    if (Elements(type.shape) == 0 || (offset >= 0 && needed <= static_cast<double>(bytes))) {
+    return (last + 1) * ItemBytes(type.dtype);
+  }
+
+  absl::Status CheckExtent(uint64_t bytes) const {
+    if (Elements(type.shape) == 0 || (offset >= 0 && End() <= static_cast<double>(bytes))) {
       return absl::OkStatus();
     }
     return Invalid("", "its elements do not lie within the ", bytes, " bytes of ", member,
@@ -63,6 +68,31 @@ struct StoredWeight {
   Shape strides;
   int64_t offset = 0;
 };
+
+// The bytes of a member among which a tensor's elements lie.
+struct Stretch {
+  std::string member;
+  double begin;
+  double end;
+  TensorId tensor;
+};
+
+absl::flat_hash_map<TensorId, TensorId> Overlaps(std::vector<Stretch> stretches) {
+  std::ranges::sort(stretches, {},
+                    [](const Stretch& s) { return std::tie(s.member, s.begin, s.tensor); });
+  absl::flat_hash_map<TensorId, TensorId> overlaps;
+  const Stretch* furthest = nullptr;
+  for (const Stretch& stretch : stretches) {
+    const bool meets =
+        furthest != nullptr && furthest->member == stretch.member && stretch.begin < furthest->end;
+    if (meets) {
+      overlaps.try_emplace(stretch.tensor, furthest->tensor);
+      overlaps.try_emplace(furthest->tensor, stretch.tensor);
+    }
+    if (!meets || stretch.end > furthest->end) furthest = &stretch;
+  }
+  return overlaps;
+}
 
 std::string KeyOfType(const TensorSpec& type) {
   return absl::StrCat(static_cast<int>(type.dtype), " ", absl::StrJoin(type.shape, ","));
@@ -106,21 +136,27 @@ class SourceMaker {
     const std::string identity = stored                         ? stored->Identity()
                                  : guess != guessed_ties_.end() ? std::string(guess->second)
                                                                 : std::string(input.name);
-    const auto [tensor, added] = made_.try_emplace(identity + " " + KeyOfType(type));
+    // A frozen alias of a parameter passes no gradient to it, so it is a tensor of its own.
+    const bool trained = port.kind == "parameter" && meta->second.requires_grad;
+    const auto [tensor, added] = made_.try_emplace({identity + " " + KeyOfType(type), trained});
     if (!added) {
       SPMD_RETURN_IF_ERROR(builder_.Name(tensor->second, std::string(port.target)));
       return tensor->second;
     }
     Contents contents;
-    if (stored)
-      contents.read = [zip = zip_, weight = *std::move(stored)] { return weight.Read(*zip); };
-    const bool trained = port.kind == "parameter" && meta->second.requires_grad;
+    if (stored) contents.read = [zip = zip_, weight = *stored] { return weight.Read(*zip); };
     SPMD_ASSIGN_OR_RETURN(
         tensor->second,
         builder_.AddSource(std::string(port.target), trained ? Role::kParameter : Role::kBuffer,
                            type.shape, type.dtype, std::move(contents)));
+    if (stored && Elements(type.shape) > 0) {
+      const double begin = static_cast<double>(stored->offset) * ItemBytes(type.dtype);
+      stretches_.push_back({stored->member, begin, stored->End(), tensor->second});
+    }
     return tensor->second;
   }
+
+  const std::vector<Stretch>& stretches() const { return stretches_; }
 
  private:
   // An export on the meta device does not record ties, but its graph reads a tied weight by only
@@ -181,14 +217,15 @@ class SourceMaker {
   const std::shared_ptr<Zip>& zip_;
   GraphBuilder& builder_;
   absl::flat_hash_map<absl::string_view, absl::string_view> guessed_ties_;
-  absl::flat_hash_map<std::string, TensorId> made_;  // by storage and type
+  // By storage and type, and whether it is trained.
+  absl::flat_hash_map<std::pair<std::string, bool>, TensorId> made_;
+  std::vector<Stretch> stretches_;
 };
 
 }  // namespace
 
-absl::StatusOr<std::vector<TensorId>> AddSources(const Model& model, const Sizes& sizes,
-                                                 const std::shared_ptr<Zip>& zip,
-                                                 GraphBuilder& builder) {
+absl::StatusOr<Sources> AddSources(const Model& model, const Sizes& sizes,
+                                   const std::shared_ptr<Zip>& zip, GraphBuilder& builder) {
   SourceMaker maker(model, sizes, zip, builder);
   std::vector<TensorId> tensors;
   for (size_t i = 0; i < model.inputs.size(); ++i) {
@@ -199,7 +236,7 @@ absl::StatusOr<std::vector<TensorId>> AddSources(const Model& model, const Sizes
       return Within(port.target.empty() ? input.name : port.target, tensor.status());
     tensors.push_back(*tensor);
   }
-  return tensors;
+  return Sources{std::move(tensors), Overlaps(maker.stretches())};
 }
 
 }  // namespace spmd::pt2

@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 
 #include "spmd/frontend/pt2/sizes.h"
@@ -14,10 +15,14 @@ namespace spmd::pt2 {
 // A weight with more bytes or elements than this can be planned, but not read.
 inline constexpr int64_t kMaxWeightSize = int64_t{1} << 32;
 
-// Gives a tensor for each input of the main graph, or kNone where that is a constant. Tied weights
-// are one tensor.
-absl::StatusOr<std::vector<TensorId>> AddSources(const Model& model, const Sizes& sizes,
-                                                 const std::shared_ptr<Zip>& zip,
-                                                 GraphBuilder& builder);
+struct Sources {
+  // For each input of the main graph; kNone where that is a constant. Tied weights are one tensor.
+  std::vector<TensorId> tensors;
+  // For each tensor whose stretch of memory overlaps that of others, one of those.
+  absl::flat_hash_map<TensorId, TensorId> overlaps;
+};
+
+absl::StatusOr<Sources> AddSources(const Model& model, const Sizes& sizes,
+                                   const std::shared_ptr<Zip>& zip, GraphBuilder& builder);
 
 }  // namespace spmd::pt2

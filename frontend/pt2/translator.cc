@@ -42,9 +42,22 @@ bool ReadsComplex(const ExportedNode& node, const ExportedGraph& graph) {
   });
 }
 
+// What a view is taken of: the first argument that is a tensor or a list. Null if there is none.
+const Argument* Viewed(const ExportedNode& node) {
+  const auto found = std::ranges::find_if(node.inputs, [](const Argument& input) {
+    return input.kind == Argument::kTensor || input.kind == Argument::kList;
+  });
+  return found == node.inputs.end() ? nullptr : &*found;
+}
+
 absl::Status Mismatch(const TensorSpec& made, const TensorSpec& recorded) {
+  const bool like_autocast =
+      made.shape == recorded.shape && IsFloat(made.dtype) && IsFloat(recorded.dtype);
   return Invalid("", "the mapping gives ", ToText(made, Mesh()), ", but the archive records ",
-                 ToText(recorded, Mesh()));
+                 ToText(recorded, Mesh()),
+                 like_autocast ? "; if the export ran inside `with torch.autocast`, which an "
+                                 "archive does not record, move that into the model's forward"
+                               : "");
 }
 
 }  // namespace
@@ -262,7 +275,11 @@ absl::Status Translator::Compute(Step& step) {
   for (size_t i = 0; i < step.results.size(); ++i) {
     TensorId& result = step.results[i];
     const TensorSpec& recorded = step.types[i];
-    if (step.target.in_place && builder_.graph().type(result).dtype != recorded.dtype) {
+    const DType dtype = builder_.graph().type(result).dtype;
+    // The precision of further results, such as a norm's statistics, depends on the device.
+    const bool adapts =
+        step.target.in_place || (i > 0 && IsFloat(dtype) && IsFloat(recorded.dtype));
+    if (adapts && dtype != recorded.dtype) {
       SPMD_ASSIGN_OR_RETURN(
           result, builder_.Apply("cast", {result}, {{"dtype", std::string(Name(recorded.dtype))}}));
     }
@@ -321,10 +338,18 @@ absl::Status Translator::Store(const Step& step, const Frame& frame) {
 }
 
 absl::StatusOr<bool> Translator::IsView(const Step& step, const Frame& frame) {
-  if (!step.mapped || !step.target.overload->entry->view || step.node.inputs.empty()) return false;
-  const Argument& base = step.node.inputs[0];
+  if (!step.mapped || !step.target.overload->entry->view) return false;
+  const Argument* const viewed = Viewed(step.node);
+  if (viewed == nullptr) return false;
+  const bool is_list = viewed->kind == Argument::kList;
+  if (is_list && (viewed->items.size() != step.results.size() ||
+                  std::ranges::count(viewed->items, Argument::kTensor, &Argument::kind) !=
+                      std::ssize(step.results))) {
+    return false;
+  }
+  const Argument& base = is_list ? viewed->items[0] : *viewed;
   const auto meta = frame.graph.tensors.find(base.name);
-  if (base.kind != Argument::kTensor || meta == frame.graph.tensors.end()) return false;
+  if (meta == frame.graph.tensors.end()) return false;
   const Overload& overload = *step.target.overload;
   if (overload.entry->when.empty()) return true;
   const Context context{step.types.data(), sizes_.SameMemory(meta->second, *step.metas[0])};
@@ -333,21 +358,39 @@ absl::StatusOr<bool> Translator::IsView(const Step& step, const Frame& frame) {
   return holds.number != 0;
 }
 
-// Gives the results their variables: views of the first argument, that argument, or new ones.
+// Gives the results their variables: views, the first argument, or new ones.
 auto Translator::Keep(Step& step, Frame& frame) -> absl::StatusOr<Slots> {
   SPMD_ASSIGN_OR_RETURN(const bool is_view, IsView(step, frame));
   if (!is_view && !step.target.in_place) return NewVariables(step.results);
   const Argument& first = step.node.inputs[0];
-  SPMD_ASSIGN_OR_RETURN(const VariableId base, VariableOf(first, frame));
   if (!is_view) {
+    SPMD_ASSIGN_OR_RETURN(const VariableId base, VariableOf(first, frame));
     SPMD_RETURN_IF_ERROR(variables_.Write(base, step.results[0]));
     return Slots{base};
   }
-  Slots views =
-      variables_.AddViews({*step.target.overload, std::move(step.arguments),
-                           std::move(step.types[0]), base, interpreter_.stops_gradients()},
-                          step.results);
+  SPMD_ASSIGN_OR_RETURN(Slots views, AddViews(step, frame));
   if (step.target.in_place) frame.variables[first.name] = views[0];  // as after t_ or detach_
+  return views;
+}
+
+// The results are all views of one tensor, or each a view of its own item of a list.
+auto Translator::AddViews(Step& step, const Frame& frame) -> absl::StatusOr<Slots> {
+  const Argument& viewed = *Viewed(step.node);
+  ViewCall call{*step.target.overload,
+                std::move(step.arguments),
+                static_cast<int>(&viewed - step.node.inputs.data()),
+                std::move(step.types[0]),
+                kNone,
+                interpreter_.stops_gradients()};
+  if (viewed.kind == Argument::kTensor) {
+    SPMD_ASSIGN_OR_RETURN(call.base, VariableOf(viewed, frame));
+    return variables_.AddViews(std::move(call), step.results, 0);
+  }
+  Slots views;
+  for (int piece = 0; piece < std::ssize(step.results); ++piece) {
+    SPMD_ASSIGN_OR_RETURN(call.base, VariableOf(viewed.items[piece], frame));
+    views.push_back(variables_.AddViews(call, {step.results[piece]}, piece)[0]);
+  }
   return views;
 }
 

@@ -72,6 +72,7 @@ class Translator {
   absl::Status Store(const Step& step, const Frame& frame);
   absl::StatusOr<bool> IsView(const Step& step, const Frame& frame);
   absl::StatusOr<Slots> Keep(Step& step, Frame& frame);
+  absl::StatusOr<Slots> AddViews(Step& step, const Frame& frame);
 
   // In subgraphs.cc.
   absl::StatusOr<Slots> TranslateHigherOrder(const ExportedNode& node, absl::string_view name,

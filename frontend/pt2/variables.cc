@@ -23,12 +23,13 @@ VariableId Variables::Add(TensorId value) {
   return id;
 }
 
-std::vector<VariableId> Variables::AddViews(ViewCall call, absl::Span<const TensorId> values) {
+std::vector<VariableId> Variables::AddViews(ViewCall call, absl::Span<const TensorId> values,
+                                            int piece) {
   const Variable base = variables_[call.base];
   const ViewCall& kept = calls_.emplace_back(std::move(call));
   std::vector<VariableId> ids;
   for (TensorId value : values) {
-    variables_.push_back({value, base.owner, base.writes, &kept, static_cast<int>(ids.size())});
+    variables_.push_back({value, base.owner, base.writes, &kept, piece++});
     ids.push_back(static_cast<VariableId>(variables_.size()) - 1);
   }
   return ids;
@@ -39,7 +40,8 @@ absl::StatusOr<TensorId> Variables::Run(const Variable& variable, const Body& bo
   const ViewCall& call = *variable.view;
   const TensorId base = variables_[call.base].value;
   Arguments arguments = call.arguments;
-  arguments[0].value = Value::Of(base);
+  Value& viewed = arguments[call.viewed].value;
+  (viewed.kind == Value::kList ? viewed.items[variable.piece] : viewed) = Value::Of(base);
   const absl::StatusOr<Value> value =
       interpreter_.Run(call.overload, body, std::move(arguments),
                        {.recorded = &call.recorded, .result = result, .piece = variable.piece});

@@ -14,10 +14,11 @@ namespace spmd::pt2 {
 
 using VariableId = int32_t;
 
-// The call that made views of its first argument.
+// The call that made views of one of its arguments or, if that is a list, of one item.
 struct ViewCall {
   Overload overload;
   Arguments arguments;
+  int viewed;  // in `arguments`
   TensorSpec recorded;
   VariableId base;
   bool stops_gradients;
@@ -30,8 +31,8 @@ class Variables {
 
   // A variable with memory of its own.
   VariableId Add(TensorId value);
-  // Variables for `values`, the results of `call`.
-  std::vector<VariableId> AddViews(ViewCall call, absl::Span<const TensorId> values);
+  // Variables for `values`, the results of `call` from number `piece` on.
+  std::vector<VariableId> AddViews(ViewCall call, absl::Span<const TensorId> values, int piece);
 
   // Takes a view again if its memory was written since it was last read.
   absl::StatusOr<TensorId> Read(VariableId id);

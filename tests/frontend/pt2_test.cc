@@ -124,6 +124,12 @@ class Export {
     return *this;
   }
 
+  // The nodes that follow come from this Python function.
+  Export& From(const std::string& function) {
+    function_ = function;
+    return *this;
+  }
+
   Export& Node(const std::string& name, const std::string& type, const std::string& target,
                const Inputs& inputs) {
     return Node({{name, type}}, target, inputs);
@@ -139,8 +145,9 @@ class Export {
       tensors_.push_back(Substitute(R"("$0":$1)", name, Meta(type)));
     }
     nodes_.push_back(Substitute(
-        R"({"target":"torch.ops.$0","inputs":[$1],"outputs":[$2],"metadata":{"nn_module_stack":"$3"}})",
-        target, Joined(given), Joined(made), stack_));
+        R"({"target":"torch.ops.$0","inputs":[$1],"outputs":[$2],"metadata":{"nn_module_stack":"$3",)"
+        R"("torch_fn":"$4"}})",
+        target, Joined(given), Joined(made), stack_, function_));
     return *this;
   }
 
@@ -188,7 +195,7 @@ class Export {
   }
 
   Strings inputs_, specs_, config_, nodes_, tensors_, outputs_, output_specs_;
-  std::string stack_;
+  std::string stack_, function_;
   Members members_ = {{"archive_format", "pt2"},
                       {"archive_version", "0"},
                       {"byteorder", "little"},
@@ -264,6 +271,110 @@ TEST(Import, TiesWeights) {
     EXPECT_EQ(NameOf(graph, 1), "m.other");
     EXPECT_EQ(graph.contents.size(), member.empty() ? 0 : 2);
   }
+}
+
+TEST(Import, PassesNoGradientThroughAFrozenAliasOfAParameter) {
+  for (const char* kind : {"frozen", "buffer"}) {
+    Export model;
+    model.Weight("parameter", "w", "f32[]", "0", {3})
+        .Weight(kind, "teacher", "f32[]", "0")
+        .Input("x", "f32[]")
+        .Node("y", "f32[]", "aten.mul.Tensor", {{"self", T("w")}, {"other", T("teacher")}})
+        .Output("y");
+    EXPECT_THAT(Computed(model, {0}, /*train=*/true), ElementsAre(Doubles{9}, Doubles{3}));
+  }
+}
+
+TEST(Import, RefusesAWriteToABufferThatOverlapsAnother) {
+  const auto with = [](const char* other) {
+    return Export()
+        .Weight("buffer", "a", "f32[2] 1 1", "0", {1, 2, 3, 4})
+        .Weight("buffer", "b", other, "0")
+        .Node("w", "f32[2] 1 1", "aten.neg_.default", {{"self", T("a")}})
+        .Output("b")
+        .Import();
+  };
+  for (const char* other : {"f32[4]", "f32[2]", "f32[1] 1 2"}) {
+    EXPECT_THAT(with(other), FailsWith("m.a: the model changes it, but it shares memory with m.b"));
+  }
+  for (const char* other : {"f32[1]", "f32[1] 1 3"}) Ok(with(other));
+}
+
+TEST(Import, MarksAnInputThatIsWritten) {
+  Export model;
+  model.Input("x", "f32[2]")
+      .Node("y", "f32[2]", "aten.neg_.default", {{"self", T("x")}})
+      .Output("y");
+  EXPECT_THAT(Ok(model.Import()).aliases, Contains(Pair("x:written", 0)));
+}
+
+TEST(Import, KnowsDetachInCoreAten) {
+  for (const bool detached : {false, true}) {
+    Export model;
+    model.Weight("parameter", "w", "f32[]", "0", {3})
+        .Input("x", "f32[]")
+        .From(detached ? "detach_1;method_descriptor.detach" : "view_1;method_descriptor.view")
+        .Node("c", "f32[]", "aten.alias.default", {{"self", T("w")}})
+        .Node("y", "f32[]", "aten.mul.Tensor", {{"self", T("c")}, {"other", T("w")}})
+        .Output("y");
+    EXPECT_THAT(Computed(model, {0}, /*train=*/true)[1], ElementsAre(detached ? 3 : 6));
+  }
+}
+
+TEST(Import, KnowsWhichEinsumIsAView) {
+  const auto written = [](const char* equation, const char* name, const char* type) {
+    Export model;
+    model.Input("x", "f32[2,2]")
+        .Node("e", "f32[2]", "aten.einsum.default",
+              {{"equation", Substitute(R"({"as_string":"$0"})", equation)}, {"tensors", Ts({"x"})}})
+        .Node("w", type, "aten.neg_.default", {{"self", T(name)}})
+        .Output("e");
+    return model;
+  };
+  EXPECT_THAT(Computed(written("ii->i", "x", "f32[2,2]"), {1, 2, 3, 4})[0], ElementsAre(-1, -4));
+  EXPECT_THAT(Computed(written("ij->i", "x", "f32[2,2]"), {1, 2, 3, 4})[0], ElementsAre(3, 7));
+  EXPECT_THAT(written("ii->i", "e", "f32[2]").Import(), FailsWith("this view from einsum"));
+}
+
+TEST(Import, FollowsAWriteToEachOfAListOfViews) {
+  Export model;
+  model.Input("x", "f32[2]")
+      .Node("y", "f32[1,2]", "aten.ones.default", {{"size", Is("1,2")}})
+      .Node({{"a", "f32[1,2]"}, {"b", "f32[1,2]"}}, "aten.broadcast_tensors.default",
+            {{"tensors", Ts({"y", "x"})}})
+      .Node("w", "f32[1,2]", "aten.neg_.default", {{"self", T("b")}})
+      .Output("x")
+      .Output("y");
+  EXPECT_THAT(Computed(model, {3, 4}), ElementsAre(Doubles{-3, -4}, Doubles{1, 1}));
+}
+
+TEST(Import, KeepsOrRefusesIntegersThatAFloatWouldRound) {
+  constexpr int64_t kLong = 6364136223846793005;
+  Export model;
+  model.Input("x", "f32[1]")
+      .Node("n", "i64[1]", "aten.full.default", {{"size", Is("1")}, {"fill_value", I(kLong)}})
+      .Node("d", "i64[1]", "aten.sub.Tensor", {{"self", T("n")}, {"other", I(kLong - 7)}})
+      .Node("y", "f32[1]", "aten.mul.Tensor", {{"self", T("x")}, {"other", T("d")}})
+      .Output("y");
+  EXPECT_THAT(Computed(model, {1})[0], ElementsAre(7));
+  model.Node("p", "i64[2]", "aten.constant_pad_nd.default",
+             {{"self", T("n")}, {"pad", Is("0,1")}, {"value", I(kLong)}});
+  EXPECT_THAT(model.Import(), FailsWith("would round 6364136223846793005"));
+}
+
+TEST(Import, HasPyTorchsGradientsWhereTheFormulaHasNone) {
+  const auto gradient = [](const std::vector<float>& w, const char* target, Export::Inputs inputs) {
+    Export model;
+    inputs.emplace_back("self", T("w"));
+    model.Weight("parameter", "w", "f32[2]", "0", w)
+        .Input("x", "f32[2]")
+        .Node("y", "f32[]", target, inputs)
+        .Output("y");
+    return Computed(model, {0, 0}, /*train=*/true)[1];
+  };
+  EXPECT_THAT(gradient({3, 3}, "aten.std.default", {}), ElementsAre(0, 0));
+  EXPECT_THAT(gradient({0, 1}, "aten.binary_cross_entropy.default", {{"target", T("x")}}),
+              ElementsAre(0, DoubleNear(5e11, 1e6)));
 }
 
 TEST(Import, AddsNoNodeForWhatChangesNothing) {
@@ -424,6 +535,14 @@ TEST(Import, SuppliesTheCastsOfAutocast) {
              {"", T("x")}})
       .Output("y");
   EXPECT_THAT(OpsOf(Ok(model.Import())), ElementsAre("cast", "cast", "matmul"));
+}
+
+TEST(Import, NamesAnAutocastAroundTheExport) {
+  Export model;
+  model.Input("x", "f32[2,2]")
+      .Node("y", "bf16[2,2]", "aten.mm.default", {{"self", T("x")}, {"mat2", T("x")}})
+      .Output("y");
+  EXPECT_THAT(model.Import(), FailsWith("inside `with torch.autocast`"));
 }
 
 TEST(Import, RunsBranchesAndLoops) {

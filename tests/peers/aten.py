@@ -45,6 +45,14 @@ GROUPS = {
     torch.isclose(x, y, atol=0.5); (x / n).isinf(); (n / n).isnan(); (1 / n).isfinite()
     (n / n.flip(0)).nan_to_num(1, 2, 3); x.to(torch.int32); m.float(); x.bool(); n.type_as(x)
     """,
+    "aten_edges": """
+    torch.addmm(n[:, :4] / 0, x, w, beta=0); n.int() >> 31; n >> 63; n.to(torch.int8) >> d.abs() + 3
+    (x.abs() + 4).erfc().log(); (x * 3).erfc(); torch.hypot(x * 1e20, y * 1e20) / 1e20
+    torch.hypot(n.half() * 300, n.half() * 400); (n.half() / 1024) * torch.tensor(131072.0)
+    (n.half() * 1024) / torch.tensor(131072.0); n.clamp(min=2 ** 62 + 1) % 1009
+    (n ^ (2 ** 62 + 1)) % 1009; torch.full_like(n, 1 - 2 ** 63) % 1009
+    (n * 6364136223846793005 + 1442695040888963407) % 1009
+    """,
     "aten_functions": """
     x.abs(); x.ceil(); x.floor(); x.trunc(); x.round(); x.round(decimals=1); x.frac(); x.sign()
     n.sign(); x.square(); p.sqrt(); p.rsqrt(); p.reciprocal(); x.exp(); x.exp2(); x.expm1(); p.log()
