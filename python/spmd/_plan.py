@@ -63,7 +63,12 @@ def plan(
     from spmd.torch._export import archived
 
     with archived(model, args, kwargs) as (path, signature):
-        result = Plan(path, given, train, auto, time_limit, rules)
+        try:
+            result = Plan(path, given, train, auto, time_limit, rules)
+        except Error as error:  # the temporary file means nothing to the caller
+            error.args = (str(error).replace(path, "model"),)
+            error.path = error.path.replace(path, "model")
+            raise
     result.signature = signature
     return result
 

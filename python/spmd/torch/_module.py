@@ -102,19 +102,29 @@ class ParallelModule(nn.Module):  # type: ignore[misc]
             for s in data.sources
             if s.is_input
         }
+        for source in data.sources:
+            if source.is_input and f"{source.names[0]}:written" in source.names:
+                name = source.names[0]
+                raise Error(
+                    f"{name}: the model writes to this input; let it clone that first", name
+                )
+        shapes = {name: layout.shape for name, (_, layout) in self._inputs.items()}
+        self._numbers = plan.signature.numbers(shapes) if plan.signature else {}
         self._updated: list[int] = list(data.updates)
         self._passes = Passes(data, dist.get_rank())
         self._seed = self._agree_on(plan)
         self._held: dict[int, str] = {}  # the name of each version that this module holds
         self._take_state(model, data)
         self._take_constants(plan, data)
-        modal = (nn.modules.batchnorm._BatchNorm, nn.modules.dropout._DropoutNd)
-        fixed = any(isinstance(part, modal) and getattr(part, "p", 1) for part in model.modules())
-        self._planned_mode: bool | None = model.training if fixed else None
+        exported = plan.signature.training if plan.signature else None
+        self._planned_mode: bool = model.training if exported is None else exported
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """Takes the model's arguments. A tensor may be whole, or already this rank's shard."""
-        if self._planned_mode not in (None, self.training):
+        # A graph from evaluation mode does not show what training would add.
+        if self.training != self._planned_mode and (
+            self.training or self._updated or self._passes.draws
+        ):
             raise Error("a plan has dropout and batch norm in one mode; plan the other one too")
         values = self._input_shards(args, kwargs)
         state = _state_of(self)
@@ -136,7 +146,7 @@ class ParallelModule(nn.Module):  # type: ignore[misc]
         for version, result in zip(self._updated, results[count:], strict=True):
             state[self._held[version]].detach().copy_(result.detach())
         if self._signature:
-            return self._signature.result(results[:count])
+            return self._signature.result(results[:count], self._numbers)
         return results[0] if count == 1 else tuple(results[:count])
 
     def full_state_dict(self) -> dict[str, Tensor]:

@@ -47,6 +47,7 @@ class Passes:
         self._mover = functools.cache(lambda plan: mover(plan, rank))
         results = [*data.outputs, *data.updates.values()]
         actions, self._live = needed(data.actions, [*results, *data.gradients.values()])
+        self._decisions = {action.decision for action in actions if action.kind == "call"}
         self._sharing = self._nodes_that_share(actions)
         forward = [self._task(action) for action in actions if action.phase == "forward"]
         backward = [self._task(action) for action in actions if action.phase == "backward"]
@@ -60,6 +61,16 @@ class Passes:
         self.saved: list[Hashable] = list(self.backward.inputs - {SEED})
         self.forward = Schedule(forward, results)
         self.forward_and_save = Schedule(forward, [*results, *self.saved])
+
+    @functools.cached_property
+    def draws(self) -> bool:
+        """Whether the forward pass draws random numbers. All ranks answer for the first one."""
+        first = self._layouts[self._first].mesh.devices[0]
+        return any(
+            getattr(instruction, "function", None) == "uniform"
+            for decision in self._decisions
+            for instruction in _core.op_program(decision, first).body
+        )
 
     @staticmethod
     def _nodes_that_share(actions: Sequence[Any]) -> set[int]:

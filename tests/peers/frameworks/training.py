@@ -277,6 +277,65 @@ def test_dropout_differs_by_step_and_shard_but_not_by_replica():
         parallel.eval()(x, gain=2)
 
 
+class Formula(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.w, self.function = nn.Parameter(torch.arange(16.0).view(4, 4)), function
+
+    def forward(self, x, y):
+        return self.function(self, x, y)
+
+
+def parallel_formula(function, *args, training=True):
+    model = Formula(function).train(training)
+    plan = spmd.plan(model, {"mesh": MESH}, args or torch.ones(2, 4, 4).unbind(), train=True)
+    return model, parallelize(model, plan, device_mesh(MESH))
+
+
+def test_one_tensor_as_two_example_inputs():
+    x = torch.ones(4, 4)
+    whole, parallel = parallel_formula(lambda m, x, y: (x @ m.w - y).sum(), x, x)
+    torch.testing.assert_close(parallel(x, 2 * x), whole(x, 2 * x))
+
+
+def test_the_mode_changes_only_if_that_changes_nothing():
+    def dropped(m, x, y):
+        return nn.functional.dropout(x @ m.w, 0.5, m.training).sum()
+
+    def attended(m, x, y):
+        attend = nn.functional.scaled_dot_product_attention
+        return attend(x @ m.w, y, y, dropout_p=0.5 * m.training).sum()
+
+    x = torch.ones(4, 4)
+    for function in dropped, attended:
+        for training in True, False:
+            with refused("in one mode"):
+                parallel_formula(function, training=training)[1].train(not training)(x, x)
+    whole, parallel = parallel_formula(lambda m, x, y: (x @ m.w).sum())
+    torch.testing.assert_close(parallel.eval()(x, x), whole(x, x))
+
+
+def test_a_write_to_an_input_is_refused():
+    model, x = Formula(lambda m, x, y: (x @ m.w * y[0].add_(1)).sum()), torch.ones(4, 4)
+    program = torch.export.export(model, (x, x.clone()))
+    for dialect in program, program.run_decompositions():
+        with refused("y: the model writes to this input"):
+            parallelize(model, spmd.plan(dialect, {"mesh": MESH}), device_mesh(MESH))
+
+
+def test_an_output_that_follows_a_dynamic_size():
+    model, x = Formula(lambda m, x, y: ((x @ m.w).sum(), 2 * x.shape[0])), torch.ones(4, 4)
+    sizes = {"x": {0: torch.export.Dim("batch")}, "y": None}
+    program = torch.export.export(model, (x, x.clone()), dynamic_shapes=sizes)
+    plan = spmd.plan(program, {"mesh": MESH, "sizes": {"x": [6, 4]}})
+    assert parallelize(model, plan, device_mesh(MESH))(torch.ones(6, 4), x)[1] == 12
+
+
+def test_an_error_names_no_temporary_file():
+    with refused("model: node index"):
+        parallel_formula(lambda m, x, y: (x @ m.w)[y > 0].sum())
+
+
 def test_the_example_learns():
     losses = runpy.run_path(Path(__file__).parents[3] / "examples/train.py")["main"]()
     assert losses == sorted(losses, reverse=True)
