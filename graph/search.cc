@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <tuple>
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
@@ -157,22 +158,24 @@ absl::StatusOr<MeshSearchResult> SearchMeshes(const Graph& model, const PlanSpec
 absl::StatusOr<PlanSpec> SpecOf(const GraphPlan& plan, const Graph& model, bool train,
                                 const Registry& registry) {
   constexpr int kMaxTries = 6;
+  constexpr double kSlowestSaved = 1.01;
   const Summary wanted = Summarize(plan);
   PlanSpec spec = plan.spec;
   spec.shard = planning::PatternsOf(plan);
   spec.strict = false;
-  std::optional<PlanSpec> faster;
+  std::optional<PlanSpec> nearest;
+  double least = kSlowestSaved * wanted.seconds;
   for (int tries = 0; tries < kMaxTries; ++tries) {
     spec.search_activations = tries > 0;
     const absl::StatusOr<GraphPlan> again = PlanGraph(model, spec, train, registry);
     if (again.ok()) {
       const Summary summary = Summarize(*again);
       if (CostsTheSame(summary, wanted)) return spec;
-      if (!faster && summary.seconds <= wanted.seconds * (1 + 1e-9)) faster = spec;
+      if (summary.seconds < least) std::tie(nearest, least) = std::pair(spec, summary.seconds);
     }
     if (tries > 0 && !PinActivations(plan, again.ok() ? &*again : nullptr, spec)) break;
   }
-  if (faster) return *faster;
+  if (nearest) return *nearest;
   return Invalid("", "no spec was found that leads to this plan; save the plan itself instead");
 }
 
