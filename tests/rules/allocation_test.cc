@@ -51,7 +51,7 @@ TEST(Allocation, NoOpsExampleMakesAny) {
   for (const std::string& name : Registry::Builtin().Names()) {
     for (const std::string& example : Ok(Registry::Builtin().Find(name))->examples()) {
       Query query = Ok(QueryOf(absl::StrCat(name, " ", example)));
-      if (query.inputs[0] && query.inputs[0]->rank() > 0) {
+      if (!query.inputs.empty() && query.inputs[0] && query.inputs[0]->rank() > 0) {
         query.inputs[0]->layout.SetCuts(0, {Cut::By(TestMesh().Axis(0))});
       }
       Decision decision;
