@@ -236,7 +236,8 @@ absl::StatusOr<SearchResult> Searcher::Run() {
   if (!best_) {
     absl::Status error = Invalid("memory_limit", "is ", BytesText(limit_),
                                  ", but the smallest plan found needs ", ToText(*smallest_));
-    error.SetPayload(kSmallestBytes, absl::Cord(absl::StrCat(smallest_->total())));
+    const std::string bytes = absl::StrCat(smallest_->total());
+    error.SetPayload(kSmallestBytes, absl::Cord(absl::string_view(bytes)));
     return error;
   }
   best_->graph = std::move(prepared_.graph);
