@@ -107,6 +107,17 @@ TEST(Completion, GathersBeforeAnOpThatRepeatsElements) {
               ElementsAre("forward all_gather a activation 16"));
 }
 
+TEST(Completion, GathersASmallTableThatNoBatchConflictsWith) {
+  Model model;
+  const TensorId places = Ok(model.AddSource("places", Role::kBuffer, {64}, DType::kInt64));
+  const TensorId rows = model.Op("embedding", {places, model.Weight("table", "[4,2]")});
+  const Graph graph =
+      model.Done({model.Op("add", {model.Input("x", "[2,64,2]"), model.Op("tanh", {rows})})});
+  EXPECT_THAT(
+      Collectives(Planned(graph, SpecOn("dp=2", {{"x", "[?@dp,?,?]"}, {"table", "[?@dp,?]"}}))),
+      ElementsAre("forward all_gather dp parameter_gather 16"));
+}
+
 TEST(Completion, KeepsTheBatchCutWhereGatheringItWouldSaveTraffic) {
   const GraphPlan plan = Planned(Mlp(2, 2, 16), SpecOn("dp=2", {{"x", "[?@dp,?]"}}), true);
   EXPECT_EQ(Home(plan, "layers.1.out"), "f32[2@dp,16]");
