@@ -2,7 +2,8 @@ include(GNUInstallDirs)
 
 # Turns on the project's warnings for `target`.
 function(spmd_warnings target)
-  set(flags -Wall -Wextra -Wno-sign-compare -Wno-missing-field-initializers)
+  # Abseil 20220623 includes <ciso646>, which has a #warning.
+  set(flags -Wall -Wextra -Wno-sign-compare -Wno-missing-field-initializers -Wno-cpp)
   if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
     # GCC takes the unused inline storage of absl::InlinedVector for uninitialised reads.
     list(APPEND flags -Wno-maybe-uninitialized)
@@ -35,7 +36,7 @@ function(spmd_library name)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${link} SYMBOLIC)
 
   target_include_directories(spmd_${name} PUBLIC $<BUILD_INTERFACE:${root}>)
-  target_compile_features(spmd_${name} PUBLIC cxx_std_20)
+  target_compile_features(spmd_${name} PUBLIC cxx_std_23)
   # The libraries also go into shared objects. Hidden symbols cannot be interposed, so the compiler
   # inlines and calls them as it does in an executable.
   set_target_properties(spmd_${name} PROPERTIES POSITION_INDEPENDENT_CODE ON

@@ -18,10 +18,6 @@ if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
   set(CMAKE_CUDA_ARCHITECTURES 80-virtual 90-real)
 endif()
 enable_language(CUDA)
-if(CMAKE_VERSION VERSION_LESS 3.25.2)
-  set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
-  set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
-endif()
 
 # The host code links to no CUDA library yet, so that tests can put stand-ins under it.
 add_library(spmd_cuda_host STATIC kernels.cc network.cc)
@@ -36,6 +32,7 @@ target_include_directories(spmd_cuda_device PRIVATE
 # Without fused multiply-add, the device rounds as the host does.
 target_compile_options(spmd_cuda_device PRIVATE --fmad=false
   $<$<BOOL:${SPMD_WARNINGS_AS_ERRORS}>:--Werror=all-warnings>)
+# nvcc goes no further than C++20, so neither may the headers that launch.cu includes.
 set_target_properties(spmd_cuda_device PROPERTIES CUDA_STANDARD 20 CUDA_RUNTIME_LIBRARY None)
 target_link_libraries(spmd_cuda_device INTERFACE CUDA::cudart_static CUDA::cublas)
 

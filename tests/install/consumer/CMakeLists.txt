@@ -1,5 +1,5 @@
 # A host that takes rules and reshard plans alone, from an installation or from SPMD_CHECKOUT.
-cmake_minimum_required(VERSION 3.22)
+cmake_minimum_required(VERSION 4.4)
 project(consumer LANGUAGES CXX)
 enable_testing()
 
