@@ -1,5 +1,11 @@
 include(GNUInstallDirs)
 
+# Parsing these takes most of the time of a typical source. Abseil 20220623's hash tables use
+# <cstdint> without including it, so here and in any header it comes before them.
+set(SPMD_COMMON_HEADERS <cstdint> <algorithm> <cmath> <functional> <map> <memory> <numeric>
+  <variant> <absl/container/flat_hash_map.h> <absl/container/inlined_vector.h>
+  <absl/status/statusor.h> <absl/strings/str_format.h> <absl/strings/str_join.h>)
+
 # Turns on the project's warnings for `target`.
 function(spmd_warnings target)
   # Abseil 20220623 includes <ciso646>, which has a #warning.
@@ -44,10 +50,11 @@ function(spmd_library name)
   # A host of the installed package need not have the libraries that are only headers.
   list(TRANSFORM arg_PRIVATE REPLACE "^(nlohmann_json|cereal|Eigen3)::.+" "$<BUILD_INTERFACE:\\0>")
   target_link_libraries(spmd_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
-  # Parsing these takes most of the time of a typical source.
-  target_precompile_headers(spmd_${name} PRIVATE <algorithm> <cmath> <functional> <memory> <variant>
-    <absl/container/flat_hash_map.h> <absl/container/inlined_vector.h> <absl/status/statusor.h>
-    <absl/strings/str_join.h>)
+  if(name STREQUAL "core")
+    target_precompile_headers(spmd_core PRIVATE ${SPMD_COMMON_HEADERS})
+  else()
+    target_precompile_headers(spmd_${name} REUSE_FROM spmd_core)
+  endif()
   spmd_warnings(spmd_${name})
 
   set_target_properties(spmd_${name} PROPERTIES EXPORT_NAME ${name})

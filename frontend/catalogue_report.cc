@@ -45,7 +45,7 @@ void AddList(const char* title, const std::vector<std::string>& items, Rows& row
 }
 
 void AddNew(std::string text, Texts& texts) {
-  if (std::ranges::count(texts, text) == 0) texts.push_back(std::move(text));
+  if (!std::ranges::contains(texts, text)) texts.push_back(std::move(text));
 }
 
 // In the words of a spec; empty for a parallel factor.

@@ -28,7 +28,7 @@ class Trained {
     for (size_t t = 0; t < tensors.size(); ++t)
       tensors[t] = graph.tensors[t].role == Role::kParameter;
     for (const GraphNode& node : graph.nodes) {
-      if (std::ranges::count(InputsOf(node), true) == 0) continue;
+      if (!std::ranges::contains(InputsOf(node), true)) continue;
       const bool feeds_partner = node.kind == GraphNode::kRepeat || node.kind == GraphNode::kElse;
       for (TensorId output : (feeds_partner ? graph.nodes[node.partner] : node).outputs) {
         if (output != kNone && IsFloat(graph.type(output).dtype)) tensors[output] = true;

@@ -110,7 +110,7 @@ class Selector {
 }  // namespace
 
 absl::StatusOr<Graph> SelectBetweenBranches(Graph model, const Registry& registry) {
-  if (std::ranges::count(model.nodes, GraphNode::kIf, &GraphNode::kind) == 0) return model;
+  if (!std::ranges::contains(model.nodes, GraphNode::kIf, &GraphNode::kind)) return model;
   return Selector(std::move(model), registry).Run();
 }
 

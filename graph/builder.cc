@@ -34,7 +34,7 @@ std::string Describe(const TensorSpec& type) { return ToText(type, Mesh()); }
 
 absl::Status CheckKnown(const Shape& shape) {
   SPMD_RETURN_IF_ERROR(CheckShape(shape));
-  if (std::ranges::count(shape, kUnknown) == 0) return absl::OkStatus();
+  if (!std::ranges::contains(shape, kUnknown)) return absl::OkStatus();
   return Invalid("shape", "is ", ToText(shape), ", but a graph needs every size before it runs");
 }
 

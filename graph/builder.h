@@ -1,6 +1,7 @@
 // Makes a graph node by node, inferring shapes and checking each step as it comes.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <vector>
 

@@ -158,7 +158,7 @@ Summary Summarize(const GraphPlan& plan) {
   for (const GraphNode& node : plan.graph.nodes) {
     if (node.kind != GraphNode::kCall) continue;
     const std::string& op = plan.graph.calls[node.call].unknown;
-    if (!op.empty() && std::ranges::count(summary.fallbacks, op) == 0)
+    if (!op.empty() && !std::ranges::contains(summary.fallbacks, op))
       summary.fallbacks.push_back(op);
   }
   return summary;

@@ -129,7 +129,7 @@ class Crossing {
         if (pace(part) >= pace(slowest)) parts.push_back(part);
       }
       Layout cut = CutFurther(shape_, layout, parts);
-      if (std::ranges::count(layouts, cut) == 0) layouts.push_back(std::move(cut));
+      if (!std::ranges::contains(layouts, cut)) layouts.push_back(std::move(cut));
     }
     return layouts;
   }

@@ -76,7 +76,7 @@ void TryWaypoints(const Problem& problem, int64_t limit, Searched& best) {
   const TensorSpec& from = problem.from;
   std::vector<Layout> waypoints = {from.layout, problem.to};
   const auto add = [&](const Layout& layout) {
-    if (std::ranges::count(waypoints, layout) == 0) waypoints.push_back(layout);
+    if (!std::ranges::contains(waypoints, layout)) waypoints.push_back(layout);
   };
   add(Eased(from.shape, from.layout));
   add(Eased(from.shape, problem.to));

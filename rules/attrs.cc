@@ -168,9 +168,9 @@ absl::StatusOr<Attrs> BindAttrs(const std::vector<AttrSpec>& specs, const NamedA
   absl::InlinedVector<const NamedAttrs::value_type*, 16> chosen(specs.size(), nullptr);
   for (const auto& named : given) {
     const auto spec = std::ranges::find_if(
-        specs, [&](const AttrSpec& one) { return std::ranges::count(one.names, named.first) > 0; });
+        specs, [&](const AttrSpec& one) { return std::ranges::contains(one.names, named.first); });
     if (spec == specs.end()) {
-      if (std::ranges::count(kAlwaysAccepted, named.first) > 0) continue;
+      if (std::ranges::contains(kAlwaysAccepted, named.first)) continue;
       std::vector<std::string> known;
       known.reserve(specs.size());
       for (const AttrSpec& one : specs) known.push_back(one.name());

@@ -114,7 +114,7 @@ std::vector<Shape> LocalShapes(const Operands& tensors, size_t count, const Mesh
 // An op whose results here have no element is not run: some cannot even be called on such shapes.
 bool HasNothingToDo(const Decision& decision, const CallShapes& local) {
   for (size_t slot = 0; slot < std::min(decision.outputs.size(), local.outputs.size()); ++slot) {
-    if (decision.outputs[slot] && std::ranges::count(local.outputs[slot], 0) == 0) return false;
+    if (decision.outputs[slot] && !std::ranges::contains(local.outputs[slot], 0)) return false;
   }
   return true;
 }

@@ -36,6 +36,15 @@ struct Entry {
 }  // namespace
 
 struct Registry::Contents {
+  Entry& Add(OpSource source, bool replaces) {
+    Entry& entry = entries.emplace_back();
+    entry.source = std::move(source);
+    for (const std::string& name : entry.source.names) {
+      if (replaces || !by_name.contains(name)) by_name[name] = &entry;
+    }
+    return entry;
+  }
+
   // Reads the ops of the catalogue's files that contain `text`. Names that are taken stay so.
   void ReadCatalogue(absl::string_view text) {
     std::erase_if(unread, [&](const SpecFile& file) {
@@ -44,9 +53,7 @@ struct Registry::Contents {
           OpReader().ReadFile(absl::StrCat("{", file.text), file.name);
       catalogue.Update(sources.status());
       for (OpSource& source : std::move(sources).value_or(std::vector<OpSource>())) {
-        Entry& entry = entries.emplace_back();
-        entry.source = std::move(source);
-        for (const std::string& name : entry.source.names) by_name.try_emplace(name, &entry);
+        Add(std::move(source), /*replaces=*/false);
       }
       return true;
     });
@@ -102,9 +109,7 @@ absl::Status Registry::Load(absl::string_view json, absl::string_view source) {
   }
   contents_->loading = std::move(reader);
   for (size_t i = 0; i < ops.size(); ++i) {
-    Entry& entry = contents_->entries.emplace_back();
-    entry.source = std::move(sources[i]);
-    for (const std::string& name : entry.source.names) contents_->by_name[name] = &entry;
+    Entry& entry = contents_->Add(std::move(sources[i]), /*replaces=*/true);
     std::call_once(entry.once, [&] { entry.op = std::move(ops[i]); });
   }
   return absl::OkStatus();

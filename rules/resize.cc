@@ -60,8 +60,7 @@ CallShapes ShapesAt(const Signature& signature, const std::vector<FreeSize>& siz
       if (&operand != signature.packed() || i < signature.factor_count()) {
         size = SizeProduct(size, values[i]);
       } else {
-        size =
-            std::min(size, values[i]) < 0 ? kUnknown : std::min(size + values[i], kMaxElements + 1);
+        size = SizeSum(size, values[i]);
       }
     }
   }
@@ -81,7 +80,7 @@ int64_t ImpliedSize(const std::vector<FreeSize>& sizes, size_t index, const Oper
     const Shape& shape = given[place.operand]->shape;
     int64_t others = 1;
     for (size_t other = 0; other < sizes.size(); ++other) {
-      if (other != index && std::ranges::count(sizes[other].places, place) > 0) {
+      if (other != index && std::ranges::contains(sizes[other].places, place)) {
         others = SizeProduct(others, sizes[other].value);
       }
     }

@@ -28,6 +28,12 @@ constexpr int64_t SizeProduct(int64_t a, int64_t b) {
                                                                           : product;
 }
 
+// The sum of two sizes, with the same conventions.
+constexpr int64_t SizeSum(int64_t a, int64_t b) {
+  if (a < 0 || b < 0) return kUnknown;
+  return a > kMaxElements - b ? kMaxElements + 1 : a + b;
+}
+
 // The number of elements, with the conventions of SizeProduct.
 inline int64_t Elements(absl::Span<const int64_t> shape) {
   int64_t elements = 1;

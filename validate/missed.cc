@@ -217,7 +217,7 @@ std::string Miss::Key() const {
 }
 
 bool Miss::IsStatedBy(const KnownMiss& known) const {
-  return std::ranges::count(known.kinds, kind, Spelled) > 0 && Includes(known.operands, operands);
+  return std::ranges::contains(known.kinds, kind, Spelled) && Includes(known.operands, operands);
 }
 
 absl::StatusOr<std::vector<Miss>> FindMisses(const Op& op, Backend& backend) {

@@ -102,7 +102,7 @@ absl::Status RunDraws(const Trial& trial, const Mesh& mesh, Backend& backend,
     }
     const std::vector<std::string> all_nan = AllNaNResults(*reference);
     if (++verdict.draws == 1) unseen = all_nan;
-    std::erase_if(unseen, [&](const auto& name) { return std::ranges::count(all_nan, name) == 0; });
+    std::erase_if(unseen, [&](const auto& name) { return !std::ranges::contains(all_nan, name); });
     SPMD_RETURN_IF_ERROR(op.Check(*reference, backend, random, options.scale, verdict));
   } while (verdict.ok() && verdict.draws < options.draws + (unseen.empty() ? 0 : kExtraDraws));
   if (verdict.ok() && !unseen.empty()) {

@@ -88,8 +88,7 @@ absl::Status Merge(const GraphPlan& plan, size_t index, absl::StatusOr<Verdict> 
     const std::string* unknown = UnknownOp(plan, action);
     std::string why = absl::StrCat(unknown ? *unknown : DescribeAction(plan, index), ": ",
                                    piece.ok() ? piece->failure : ErrorCause(piece.status()));
-    if (std::ranges::count(verdict.unchecked, why) == 0)
-      verdict.unchecked.push_back(std::move(why));
+    if (!std::ranges::contains(verdict.unchecked, why)) verdict.unchecked.push_back(std::move(why));
     return absl::OkStatus();
   }
   SPMD_RETURN_IF_ERROR(piece.status());

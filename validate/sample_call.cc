@@ -20,7 +20,7 @@ class Mutator {
       : query_(query), mesh_(mesh), random_(random) {}
 
   void ChangeAnything() {
-    constexpr void (Mutator::*kChanges[])() = {
+    constexpr void (Mutator::* kChanges[])() = {
         &Mutator::AddDimension, &Mutator::AddDimension, &Mutator::DropDimension,
         &Mutator::Broadcast,    &Mutator::DropOperand,  &Mutator::RepeatOperand,
         &Mutator::ChangeDTypes, &Mutator::ChangeDTypes, &Mutator::ChangeSizes,

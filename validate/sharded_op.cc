@@ -42,7 +42,7 @@ absl::StatusOr<ShardedOp> ShardedOp::Lower(const Query& query, const Decision& d
 
 absl::StatusOr<std::vector<ShardedOp::Shards>> ShardedOp::AddInputs(const Operands& given,
                                                                     const Operands& needed,
-                                                                    Values Reference::*side) {
+                                                                    Values Reference::* side) {
   std::vector<Shards> inputs(needed.size(), Shards(mesh_->size(), kNoValue));
   for (size_t slot = 0; slot < std::min(given.size(), needed.size()); ++slot) {
     if (!given[slot] || !needed[slot]) continue;

@@ -32,7 +32,7 @@ class ShardedOp {
   struct Port {
     std::string name;
     TensorSpec tensor;
-    Values Reference::*side;
+    Values Reference::* side;
     size_t slot;
   };
 
@@ -40,7 +40,7 @@ class ShardedOp {
       : query_(&query), decision_(&decision), mesh_(&mesh) {}
 
   absl::StatusOr<std::vector<Shards>> AddInputs(const Operands& given, const Operands& needed,
-                                                Values Reference::*side);
+                                                Values Reference::* side);
   absl::Status AddOp(const std::vector<Shards>& inputs, const std::vector<Shards>& output_grads);
   absl::Status AddWantedOutput(size_t slot, const Shards& shards);
   void AddOutput(Port port, const Shards& shards);

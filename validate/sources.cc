@@ -89,7 +89,7 @@ absl::StatusOr<Pool> PoolFor(const Graph& graph, TensorId source, Random& random
         if (output != kNone && IsInteger(graph.type(output).dtype)) reached[output] = true;
       }
       const std::pair use = {node.call, slot};
-      if (node.kind != GraphNode::kCall || std::ranges::count(asked, use) > 0) continue;
+      if (node.kind != GraphNode::kCall || std::ranges::contains(asked, use)) continue;
       asked.push_back(use);
       SPMD_ASSIGN_OR_RETURN(Pool accepted,
                             AcceptedBy(graph.calls[node.call].query, slot, count, random));

@@ -112,7 +112,7 @@ class Shrinker {
       std::vector<int64_t> values = ValuesOf(sizes_);
       values[index] = smaller;
       if (Try(values)) return true;
-      if (std::ranges::count(values, value) == 0) continue;
+      if (!std::ranges::contains(values, value)) continue;
       std::ranges::replace(values, value, smaller);
       if (Try(values)) return true;
     }

@@ -197,7 +197,7 @@ void AppendChoices(const GraphPlan& plan, std::string& out) {
 
 void AppendPlanText(const PlanResult& result, std::string& out) {
   const GraphPlan& plan = result.plan;
-  const bool trains = std::ranges::count(plan.graph.nodes, Phase::kBackward, &GraphNode::phase) > 0;
+  const bool trains = std::ranges::contains(plan.graph.nodes, Phase::kBackward, &GraphNode::phase);
   absl::StrAppend(&out, trains ? "A training step of " : "A forward pass of ",
                   Counted(std::ssize(plan.graph.nodes), "op"), " on the mesh ",
                   ToText(plan.spec.mesh), "\n");

@@ -20,7 +20,7 @@ constexpr char kReplicated[] = "replicated";
 template <typename Settings>
 struct NumberKey {
   const char* key;
-  double Settings::*member;
+  double Settings::* member;
 };
 
 constexpr NumberKey<Training> kOptimizerKeys[] = {{"learning_rate", &Training::learning_rate},

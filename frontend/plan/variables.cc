@@ -147,7 +147,7 @@ absl::StatusOr<TensorIds> Variables::CallOp(const GraphTerm& call, TensorIds inp
   }
   Operands outputs;
   for (const GraphStatement::Target& target : targets) outputs.push_back(target.type);
-  if (!outputs.empty() && std::ranges::count(outputs, std::optional<TensorSpec>()) == 0) {
+  if (!outputs.empty() && !std::ranges::contains(outputs, std::optional<TensorSpec>())) {
     return builder_.AddUnknown(call.name, std::move(inputs), std::move(outputs));
   }
   std::vector<std::string> known = builder_.registry().Names();

@@ -1,6 +1,7 @@
 // What the names in a native graph stand for, as its statements run in order.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <vector>
 

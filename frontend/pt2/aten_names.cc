@@ -105,7 +105,7 @@ absl::StatusOr<Query> QueryOf(const Overload& overload, const Operands& inputs,
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (!inputs[i]) continue;
     const std::string name = Indexed("inputs", i);
-    if (std::ranges::count(inputs[i]->shape, kUnknown) > 0) {
+    if (std::ranges::contains(inputs[i]->shape, kUnknown)) {
       return Invalid(name + ".shape",
                      "an ATen name needs every size; name the catalogue's op instead");
     }
@@ -127,7 +127,7 @@ absl::StatusOr<Query> QueryOf(const Overload& overload, const Operands& inputs,
       results.erase(results.begin() + 1, results.end());
     }
   }
-  if (results.size() == 1 && std::ranges::count(sources, results[0]) > 0) {
+  if (results.size() == 1 && std::ranges::contains(sources, results[0])) {
     SPMD_ASSIGN_OR_RETURN(results[0], builder.Apply("assign", {results[0]}));
   }
   SPMD_ASSIGN_OR_RETURN(const Graph graph, std::move(builder).Finish(std::move(results)));
@@ -175,7 +175,7 @@ class PartFinder {
 
   void Note(absl::string_view name) {
     const Op* const op = name.empty() ? nullptr : registry_.Find(name).value_or(nullptr);
-    if (op != nullptr && std::ranges::count(parts_, op) == 0) parts_.push_back(op);
+    if (op != nullptr && !std::ranges::contains(parts_, op)) parts_.push_back(op);
   }
 
   const Registry& registry_;

@@ -48,7 +48,7 @@ int Category(DType dtype) { return IsFloat(dtype) ? 2 : dtype == DType::kBool ? 
 bool Counts(const Graph& graph, TensorId tensor) {
   if (tensor == kNone || IsSource(graph.tensors[tensor].role)) return false;
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    if (std::ranges::count(node->outputs, tensor) == 0) continue;
+    if (!std::ranges::contains(node->outputs, tensor)) continue;
     if (node->kind != GraphNode::kCall) return false;
     const Query& call = graph.calls[node->call].query;
     const std::string& op = call.op->name();

@@ -77,7 +77,7 @@ class Importer {
     if (graph.tensors[next].type != graph.tensors[source].type) {
       return Invalid(NameOf(graph, source), "the model changes its shape or dtype");
     }
-    if (IsSource(graph.tensors[next].role) || std::ranges::count(outputs_, next) > 0) {
+    if (IsSource(graph.tensors[next].role) || std::ranges::contains(outputs_, next)) {
       SPMD_ASSIGN_OR_RETURN(next, builder_.Apply("assign", {next}));
     }
     builder_.Edit(next).replaces = source;

@@ -46,7 +46,7 @@ bool IsRounded(const Op& op, const NamedValue& argument) {
   if (value.kind != Value::kInteger || value.integer == INT64_MAX) return false;
   if (value.number < 0x1p63 && static_cast<int64_t>(value.number) == value.integer) return false;
   return std::ranges::any_of(op.attrs(), [&](const AttrSpec& attr) {
-    return attr.type == AttrSpec::kFloat && std::ranges::count(attr.names, argument.name) > 0;
+    return attr.type == AttrSpec::kFloat && std::ranges::contains(attr.names, argument.name);
   });
 }
 
@@ -157,7 +157,7 @@ void Interpreter::Bind(const Overload& overload, Arguments arguments, Frame& fra
     if (place < parameters.size()) {
       frame[kParameterSlots + place] = std::move(arguments[i].value);
       given[place] = true;
-    } else if (std::ranges::count(kIgnored, name) == 0) {
+    } else if (!std::ranges::contains(kIgnored, name)) {
       status_.Update(absl::UnimplementedError(
           absl::StrCat(overload.key, " takes no argument ", name.empty() ? "more" : name)));
     }

@@ -1,6 +1,7 @@
 // Runs entries of the ATen mapping, which add their catalogue ops to a graph.
 #pragma once
 
+#include <cstdint>
 #include <utility>
 #include <vector>
 

@@ -2,6 +2,7 @@
 // files, and interpreter.h runs them.
 #pragma once
 
+#include <cstdint>
 #include <deque>
 #include <optional>
 #include <string>

@@ -1,6 +1,7 @@
 // What a torch.export archive says about its model, as plain data.
 #pragma once
 
+#include <cstdint>
 #include <deque>
 #include <memory>
 #include <optional>

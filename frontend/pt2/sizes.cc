@@ -150,7 +150,7 @@ absl::Status Sizes::Resize(const Model& model, const std::string& input, const S
       known.emplace_back(graph.inputs[i].name);
     }
   }
-  if (std::ranges::count(known, input) == 0) return Invalid("", UnknownName("input", input, known));
+  if (!std::ranges::contains(known, input)) return Invalid("", UnknownName("input", input, known));
   const Symbolics& sizes = graph.tensors.at(input).sizes;
   if (shape.size() != sizes.size()) {
     return Invalid("", "has ", shape.size(), " sizes, but the input has ", sizes.size(),

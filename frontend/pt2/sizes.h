@@ -1,6 +1,8 @@
 // Gives the symbolic sizes of a model their values.
 #pragma once
 
+#include <cstdint>
+
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 

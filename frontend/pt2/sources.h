@@ -1,6 +1,7 @@
 // The inputs, parameters and buffers of an exported model.
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <vector>
 

@@ -75,7 +75,7 @@ auto Translator::Loop(absl::Span<const Argument> call, const Frame& frame)
     -> absl::StatusOr<Slots> {
   SPMD_ASSIGN_OR_RETURN(TensorIds first, TensorsOf(call[2].items, frame));
   SPMD_ASSIGN_OR_RETURN(TensorIds operands, TensorsOf(call[3].items, frame));
-  if (std::ranges::count(first, kNone) > 0) {
+  if (std::ranges::contains(first, kNone)) {
     return Invalid("", "the loop carries a Python number; make that a tensor");
   }
   SPMD_ASSIGN_OR_RETURN(const TensorIds carried, builder_.BeginLoop(std::move(first)));

@@ -248,7 +248,7 @@ absl::StatusOr<Value> Translator::Apply(const Step& step) {
   Arguments arguments = step.arguments;
   for (NamedValue& argument : arguments) {
     const bool is_attr = std::ranges::any_of(step.target.op->attrs(), [&](const AttrSpec& attr) {
-      return std::ranges::count(attr.names, argument.name) > 0;
+      return std::ranges::contains(attr.names, argument.name);
     });
     bool is_input = !is_attr;
     argument.value.ForEachLeaf([&](const Value& leaf) {
@@ -269,7 +269,7 @@ absl::Status Translator::Compute(Step& step) {
   value->ForEachLeaf([&](const Value& leaf) {
     if (step.results.size() < step.types.size()) step.results.push_back(leaf.tensor());
   });
-  if (step.results.empty() || std::ranges::count(step.results, kNone) > 0) {
+  if (step.results.empty() || std::ranges::contains(step.results, kNone)) {
     return Invalid("", "the mapping gives something other than tensors");
   }
   for (size_t i = 0; i < step.results.size(); ++i) {

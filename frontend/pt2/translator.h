@@ -1,6 +1,7 @@
 // Turns the nodes of an exported model into those of a graph.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>

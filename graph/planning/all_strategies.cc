@@ -156,7 +156,7 @@ void AllStrategies::Adopt(int32_t task, size_t port, ListId layouts, Ids& menu) 
   Ids known;
   for (ChoiceId choice : menu) AddDistinct(menus_.choices[choice].ports[port].value, known);
   for (LayoutId layout : menus_.list(layouts)) {
-    if (menu.size() >= most_ || std::ranges::count(known, layout) > 0) continue;
+    if (menu.size() >= most_ || std::ranges::contains(known, layout)) continue;
     // Each part of an axis multiplies the reshard planner's work.
     const Mesh& mesh = menus_.context.spec.mesh;
     if (!std::ranges::all_of(PartsOf(layouts_[layout].all_cuts()),

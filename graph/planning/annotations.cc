@@ -39,7 +39,7 @@ void ForEachName(const Graph& graph, Visit visit) {
 absl::Status Unmatched(const Graph& graph, const Annotation& annotation) {
   const std::string& pattern = annotation.pattern;
   const auto has = [&](Role role) {
-    return std::ranges::count(graph.tensors, role, &Tensor::role) > 0;
+    return std::ranges::contains(graph.tensors, role, &Tensor::role);
   };
   if (pattern.ends_with(".grad") && !has(Role::kGradient)) {
     return Invalid(PlaceOf(annotation),

@@ -90,7 +90,7 @@ Burdens::Burden Burdens::Make(int32_t index, const Table& seconds, const Ids& sa
       if (wire == kNone) continue;
       const auto bytes = static_cast<double>(
           context_.layouts.Bytes(ports[port].value, context_.graph.type(sites.wires[wire].tensor)));
-      (std::ranges::count(saved, port) > 0 ? held : touched) += bytes;
+      (std::ranges::contains(saved, port) ? held : touched) += bytes;
       if (ports[port].grad != kNone) touched += bytes;
     }
     if (sites.task(index).kind == Task::kSource) {

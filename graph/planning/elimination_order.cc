@@ -83,7 +83,7 @@ class Eliminator::Orderer {
     Scope neighbours;
     for (int32_t factor : factors) {
       for (int32_t other : owner_.factors_[factor].scope) {
-        if (other != v && std::ranges::count(neighbours, other) == 0) neighbours.push_back(other);
+        if (other != v && !std::ranges::contains(neighbours, other)) neighbours.push_back(other);
       }
       if (neighbours.size() > most) break;
     }
@@ -130,7 +130,7 @@ class Eliminator::Orderer {
     for (int32_t end : scope) {
       double sum = 0;
       for (int32_t factor : factors)
-        sum += std::ranges::count(owner_.factors_[factor].scope, end) > 0 ? stakes_[factor] : 0;
+        sum += std::ranges::contains(owner_.factors_[factor].scope, end) ? stakes_[factor] : 0;
       stake = scope.size() == 2 ? std::min(stake, sum) : std::max(stake, sum);
     }
     return stake;

@@ -176,7 +176,7 @@ class Partitioner {
       for (const InnerCollective& collective : plan_.rulings[ruled.ruling].collectives) {
         for (AxisPart part : collective.axes) {
           const int32_t cause = origins[part.axis];
-          if (cause != kNone && std::ranges::count(action.causes, cause) == 0)
+          if (cause != kNone && !std::ranges::contains(action.causes, cause))
             action.causes.push_back(cause);
         }
       }

@@ -96,7 +96,7 @@ VersionId Supply::Reshard(VersionId from, TensorId tensor, LayoutId to, const De
 // A conflict is an axis that one annotation has cut the tensor by, and another wants for the op.
 void Supply::Explain(VersionId from, const Demand& demand, Action& action) {
   const auto blame = [&](int32_t annotation) {
-    if (annotation != kNone && std::ranges::count(action.causes, annotation) == 0)
+    if (annotation != kNone && !std::ranges::contains(action.causes, annotation))
       action.causes.push_back(annotation);
   };
   bool conflict = false;

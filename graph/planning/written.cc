@@ -14,7 +14,7 @@ absl::Status CheckRings(const Graph& graph, const Mesh& mesh) {
       const absl::StatusOr<int> axis = mesh.FindAxis(name);
       if (!axis.ok())
         return Invalid("mesh", "for the ring of ", written.op, ": ", ErrorCause(axis.status()));
-      if (std::ranges::count(axes, *axis) > 0)
+      if (std::ranges::contains(axes, *axis))
         return Invalid("mesh", "the ring of ", written.op, " names ", name, " twice");
       axes.push_back(*axis);
     }
@@ -64,7 +64,7 @@ bool Ring::Suits(LayoutId layout) const {
   const Layout& laid = context_.layouts[layout];
   return laid.reduce() == ReduceOn(type_.dtype, written_.reduce) &&
          std::ranges::all_of(
-             parts_, [&](AxisPart part) { return std::ranges::count(laid.partial(), part) > 0; });
+             parts_, [&](AxisPart part) { return std::ranges::contains(laid.partial(), part); });
 }
 
 absl::Status Ring::Mismatch(TensorId operand, LayoutId layout) const {

@@ -116,7 +116,7 @@ DecisionObject* InferCall(const nb::str& op, const nb::args& inputs, const MeshO
   return self.release();
 }
 
-template <Operands Decision::*side>
+template <Operands Decision::* side>
 std::vector<std::optional<LayoutObject>> Side(const DecisionObject& self) {
   const Operands& tensors = self.decision.*side;
   std::vector<std::optional<LayoutObject>> layouts(tensors.size());

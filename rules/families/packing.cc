@@ -54,7 +54,7 @@ class Concat : public Family {
     for (Operand& input : signature.inputs) {
       SPMD_RETURN_IF_ERROR(MatchPart(signature, input, rank));
       const int64_t part = input.sizes[axis];
-      length = std::min(length, part) < 0 ? kUnknown : std::min(length + part, kMaxElements + 1);
+      length = SizeSum(length, part);
     }
     if (length == kUnknown) signature.KeepWhole(axis);
     AddOutputOfLength(signature, length);
@@ -138,7 +138,7 @@ class Split : public Family {
     }
     int64_t total = 0;
     for (int64_t size : sections) {
-      total = std::min(total + std::clamp<int64_t>(size, 0, kMaxElements + 1), kMaxElements + 1);
+      total = SizeSum(total, std::max<int64_t>(size, 0));
     }
     if (length != kUnknown && (open == 0 ? total != length : total > length)) {
       return Invalid(PathOf(arguments_[1]), "add up to ", total, ", but the dimension has ",

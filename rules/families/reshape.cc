@@ -156,7 +156,7 @@ class Reshape : public Family {
     if (shape.size() > kMaxRank) return Within("attrs", CheckShape(shape));
     Sizes from(x.shape().begin(), x.shape().end());
     Sizes to(shape.begin(), shape.end());
-    if (std::ranges::count(from, 0) > 0 && std::ranges::count(from, kUnknown) == 0 && !to.empty() &&
+    if (std::ranges::contains(from, 0) && !std::ranges::contains(from, kUnknown) && !to.empty() &&
         std::ranges::min(to) == 0) {
       AddReshaped(signature, from, to, StandIns());
       return absl::OkStatus();
@@ -172,7 +172,7 @@ class Reshape : public Family {
     if (open >= 0) to[open] = 1;
     StandIns stand_ins;
     uint64_t guessed = 0;
-    if (std::ranges::count(from, kUnknown) > 0)
+    if (std::ranges::contains(from, kUnknown))
       guessed = ChooseUnknowns(from, to, open >= 0, stand_ins);
     for (int dim = 0; dim < to.size(); ++dim) {
       if (to[dim] == 0) to[dim] = from[dim];

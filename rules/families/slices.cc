@@ -205,7 +205,7 @@ class Slice : public Family {
       const int64_t start = list(kStarts)[i];
       // Paddle spells x[i] as the window from i to i + 1, also where i is -1.
       const bool last = start == -1 && list(kEnds)[i] == 0 && step == 1 &&
-                        std::ranges::count(list(kDropped), dim) > 0;
+                        std::ranges::contains(list(kDropped), dim);
       windows[dim] = Window::Of(x.sizes[dim], start, last ? kMaxElements : list(kEnds)[i], step);
     }
     for (int64_t axis : list(kDropped)) {

@@ -94,7 +94,7 @@ Extent Emitter::ExtentOf(int loop) const {
 
 absl::Status Emitter::EmitLengths(const Loops& loops) {
   for (const auto& [loop, length] : formula_.lengths()) {
-    if (std::ranges::count(loops, loop) == 0) continue;
+    if (!std::ranges::contains(loops, loop)) continue;
     SPMD_ASSIGN_OR_RETURN(const Emitted held, EmitNode(length));
     emitted_[length] = AllReduce(held, {}, held.pending);
   }
@@ -341,7 +341,7 @@ ValueId Emitter::AddCompute(const Node& node, absl::Span<const Emitted> args,
   const auto labelled = [&](const Loops& loops, bool indexed) {
     std::vector<int> result;
     for (int loop : loops) {
-      const int key = indexed && std::ranges::count(node.along, loop) > 0 ? ~loop : loop;
+      const int key = indexed && std::ranges::contains(node.along, loop) ? ~loop : loop;
       const auto found = std::ranges::find(labels, key) - labels.begin();
       result.push_back(static_cast<int>(found));
       if (found < labels.size()) continue;

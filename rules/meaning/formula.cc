@@ -34,7 +34,7 @@ Loops Union(const Loops& a, const Loops& b) {
   Loops all;
   for (const Loops* loops : {&a, &b}) {
     for (int loop : *loops) {
-      if (std::ranges::count(all, loop) == 0) all.push_back(loop);
+      if (!std::ranges::contains(all, loop)) all.push_back(loop);
     }
   }
   return all;
@@ -43,7 +43,7 @@ Loops Union(const Loops& a, const Loops& b) {
 Loops Without(const Loops& loops, const Loops& removed) {
   Loops rest;
   for (int loop : Union(loops, {})) {
-    if (std::ranges::count(removed, loop) == 0) rest.push_back(loop);
+    if (!std::ranges::contains(removed, loop)) rest.push_back(loop);
   }
   return rest;
 }

@@ -162,7 +162,9 @@ Value Lifted(const T& operand, Formula* formula) {
 }
 
 template <typename... T>
-Value Apply(Function function, const T&... operands) requires(std::is_same_v<T, Value> || ...) {
+Value Apply(Function function, const T&... operands)
+  requires(std::is_same_v<T, Value> || ...)
+{
   Formula* formula = nullptr;
   const auto find = [&](const auto& operand) {
     if constexpr (std::is_same_v<decltype(operand), const Value&>) formula = operand.formula;
@@ -171,11 +173,11 @@ Value Apply(Function function, const T&... operands) requires(std::is_same_v<T, 
   return Map(function, {Lifted(operands, formula)...});
 }
 
-#define SPMD_VALUE_OPERATOR(op, function)                                                        \
-  template <typename A, typename B>                                                              \
-  requires(std::is_same_v<A, Value> || std::is_same_v<B, Value>) Value operator op(const A& a,   \
-                                                                                   const B& b) { \
-    return Apply(Function::function, a, b);                                                      \
+#define SPMD_VALUE_OPERATOR(op, function)                          \
+  template <typename A, typename B>                                \
+    requires(std::is_same_v<A, Value> || std::is_same_v<B, Value>) \
+  Value operator op(const A& a, const B& b) {                      \
+    return Apply(Function::function, a, b);                        \
   }
 SPMD_VALUE_OPERATOR(+, kAdd)
 SPMD_VALUE_OPERATOR(-, kSubtract)

@@ -14,7 +14,7 @@ Loops LoopsOf(const Signature& signature, const Operand& operand, Formula& formu
   for (Term term : operand.terms()) {
     if (term.factor == signature.ragged()) {
       loops.push_back(formula.AddLoop(operand.sizes[term.dim]));
-    } else if (std::ranges::count(loops, term.factor) > 0) {
+    } else if (std::ranges::contains(loops, term.factor)) {
       loops.push_back(formula.AddLoop(signature.size(term.factor)));
     } else {
       loops.push_back(term.factor);

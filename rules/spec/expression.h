@@ -2,6 +2,7 @@
 // the reference.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <vector>
 

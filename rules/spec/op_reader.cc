@@ -32,7 +32,7 @@ absl::Status CheckKeys(const Json& object, absl::Span<const char* const> keys,
   std::vector<std::string> known(keys.begin(), keys.end());
   known.insert(known.end(), more.begin(), more.end());
   for (auto entry = object.begin(); entry != object.end(); ++entry) {
-    if (std::ranges::count(known, entry.key()) == 0) {
+    if (!std::ranges::contains(known, entry.key())) {
       return Invalid("", UnknownName("key", entry.key(), known));
     }
   }
@@ -106,7 +106,7 @@ absl::StatusOr<Json> ParseJson(absl::string_view text) {
     if (event == Json::parse_event_t::object_end) keys.pop_back();
     if (event != Json::parse_event_t::key) return true;
     Text key = value.get_ref<Text>();
-    if (std::ranges::count(keys.back(), key) > 0)
+    if (std::ranges::contains(keys.back(), key))
       status = Invalid("", "has the key \"", key, "\" twice");
     keys.back().push_back(key);
     return true;
@@ -157,7 +157,7 @@ absl::StatusOr<KnownMiss> ReadMiss(Text text, Text reason, const std::vector<For
   SPMD_RETURN_IF_ERROR(scanner.Expect("of"));
   do {
     Text name = miss.operands.emplace_back(scanner.Word());
-    if (std::ranges::count(known, name) == 0)
+    if (!std::ranges::contains(known, name))
       return Invalid("", UnknownName("operand", name, known));
   } while (scanner.Take(","));
   SPMD_RETURN_IF_ERROR(scanner.ExpectEnd());

@@ -1,6 +1,7 @@
 // Reads rule spec files. docs/rule_specs.md describes the format.
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <string>
 #include <vector>

@@ -84,7 +84,7 @@ class SignatureReader {
     SPMD_RETURN_IF_ERROR(ReadPattern(inputs_.emplace_back()));
     const Pattern& pattern = inputs_.back();
     const auto dots = std::ranges::count(pattern, Item::kBroadcast, &Item::kind);
-    if (dots > 1 || (dots == 1 && std::ranges::count(pattern, Item::kFactors, &Item::kind) > 0)) {
+    if (dots > 1 || (dots == 1 && std::ranges::contains(pattern, Item::kFactors, &Item::kind))) {
       return Invalid("", formal->name, " has \"...\" beside another run of dimensions");
     }
     return absl::OkStatus();

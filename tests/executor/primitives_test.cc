@@ -172,7 +172,7 @@ class RandomCompute {
   void AddOperand(int position) {
     std::vector<int> loops;
     for (int loop = 0; loop < compute_.loops.size(); ++loop) {
-      if (std::ranges::count(compute_.along, loop) > 0 && (position > 0 || Is(kScatter))) continue;
+      if (std::ranges::contains(compute_.along, loop) && (position > 0 || Is(kScatter))) continue;
       if (Between(0, 3) > 0) InsertAnywhere(loops, loop);
       if (compute_.loops[loop].size < 4 && Between(0, 9) == 0) InsertAnywhere(loops, loop);
     }

@@ -76,7 +76,7 @@ class WorkerTest : public testing::TestWithParam<std::string> {
     if (IsAbsent(status)) GTEST_SKIP() << status.message();
     Ok(status);
     for (int pid : Descendants()) {
-      if (std::ranges::count(others, pid) == 0) pids_[RankOf(pid)] = pid;
+      if (!std::ranges::contains(others, pid)) pids_[RankOf(pid)] = pid;
     }
   }
 

@@ -132,8 +132,7 @@ struct Layer {
     Graph graph = Build();
     const std::string before = Ops(graph);
     std::vector<Rewrite> made;
-    Ok(PromoteBiases(
-        graph, [&](TensorId t) { return NameOf(graph, t) == annotated; }, made));
+    Ok(PromoteBiases(graph, [&](TensorId t) { return NameOf(graph, t) == annotated; }, made));
     EXPECT_EQ(made.empty(), Ops(graph) == before);
     return !made.empty();
   }

@@ -121,7 +121,7 @@ class LayoutGraph {
     TensorSpec tensor = TensorOf(layout);
     tensor.layout.SetPartial(PartsIn(partial), Reduce::kSum);
     if (!Normalize(mesh_, tensor).ok()) return;
-    if (std::ranges::count(nodes_, tensor.layout, &Node::layout) > 0) return;
+    if (std::ranges::contains(nodes_, tensor.layout, &Node::layout)) return;
     Node node = {tensor.layout, partial};
     for (int device = 0; device < mesh_.size(); ++device) {
       std::vector<int>& held = node.held.emplace_back();

@@ -95,7 +95,7 @@ Action& FindAction(GraphPlan& plan, const std::function<bool(const Action&)>& ma
 Action& FindStep(GraphPlan& plan, Phase phase, StepKind kind) {
   return FindAction(plan, [&](const Action& action) {
     return action.kind != Action::kNode && action.phase == phase &&
-           std::ranges::count(plan.transitions[action.detail].plan.steps, kind, &Step::kind) > 0;
+           std::ranges::contains(plan.transitions[action.detail].plan.steps, kind, &Step::kind);
   });
 }
 
