@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "seed.h"
+
 #include "spmd/rules/infer.h"
 #include "spmd/rules/registry.h"
 #include "spmd/rules/resize.h"
@@ -86,7 +88,7 @@ bool Conflicts(const Query& query, const Decision& decision) {
 
 // Queries without conflict are the answers to random ones, with some inputs left replicated.
 std::vector<Query> DrawQueries(const Query& call, const Mesh& mesh, bool conflict) {
-  std::mt19937 random(1);
+  std::mt19937 random(BenchSeed());
   std::vector<Query> queries;
   Decision decision;
   for (size_t tries = 0; queries.size() < kQueries && tries < 100 * kQueries; ++tries) {

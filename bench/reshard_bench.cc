@@ -1,9 +1,10 @@
-// Uncached planning of the requests in reshards.jsonl, by mesh rank. The mesh of rank 5 has 131,072
-// devices.
+// Uncached planning, by mesh rank, of the requests in reshards.jsonl or in the file that
+// SPMD_BENCH_RESHARDS names. The mesh of rank 5 has 131,072 devices.
 #include <benchmark/benchmark.h>
 
 #include <algorithm>
 #include <chrono>
+#include <cstdlib>
 #include <fstream>
 #include <vector>
 
@@ -15,7 +16,8 @@ namespace spmd {
 namespace {
 
 std::vector<ReshardRequest> Requests(int64_t mesh_rank, const ReshardFlags& flags) {
-  std::ifstream file(SPMD_BENCH_FOLDER "/reshards.jsonl");
+  const char* drawn = std::getenv("SPMD_BENCH_RESHARDS");
+  std::ifstream file(drawn == nullptr ? SPMD_BENCH_FOLDER "/reshards.jsonl" : drawn);
   RequestReader reader(file);
   std::vector<ReshardRequest> requests;
   while (const auto json = reader.Next()) {

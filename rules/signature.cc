@@ -95,8 +95,10 @@ absl::Status Signature::FinishOutputs() {
     }
     double elements = 1;
     for (int64_t size : output.shape()) elements *= static_cast<double>(std::max<int64_t>(size, 1));
-    if (elements > kMaxElements) {
-      return Within(Indexed("outputs", &output - outputs.data()), CheckShape(output.shape()));
+    // A double cannot tell the limit from a size that is saturated just past it.
+    if (elements >= kMaxElements) {
+      SPMD_RETURN_IF_ERROR(
+          Within(Indexed("outputs", &output - outputs.data()), CheckShape(output.shape())));
     }
   }
   return absl::OkStatus();

@@ -1,12 +1,14 @@
-"""What every comparison needs: our figures, a timer for the peers, device meshes and a table."""
+"""What every comparison needs: our figures, a timer for the peers, device meshes and rows."""
 
 from __future__ import annotations
 
 import json
+import os
+import random
 import statistics
 import subprocess
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,26 +19,69 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
 MOST_DEVICES = 64
+UNITS = [(1, "us"), (1e3, "ms"), (1e6, "s")]
 
 
-@dataclass
-class Table:
-    title: str
-    columns: list[str]
-    rows: list[list[str]]
+@dataclass(frozen=True)
+class Bench:
+    folder: Path  # of the built programs
+    scratch: Path
+    seed: int
 
-    def markdown(self) -> str:
-        rows = [self.columns, ["---"] * len(self.columns), *self.rows]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = (" | ".join(map(str.ljust, row, widths)) for row in rows)
-        return f"{self.title}\n\n" + "".join(f"| {line} |\n" for line in lines)
+    def draw(self) -> random.Random:
+        return random.Random(self.seed)
+
+    def library(self, pattern: str, **variables: str) -> dict[str, dict[str, Any]]:
+        """Google Benchmark's results, by name, for the benchmarks that match `pattern`."""
+        command = [str(self.folder / "spmd_bench"), f"--benchmark_filter={pattern}"]
+        variables = {**os.environ, "SPMD_BENCH_SEED": str(self.seed), **variables}
+        output = subprocess.check_output([*command, "--benchmark_format=json"], env=variables)
+        return {result["name"]: result for result in json.loads(output)["benchmarks"]}
+
+    def command(self, *arguments: object, repeats: int = 3) -> float:
+        """The least microseconds that the whole process takes, on the clock."""
+        times = []
+        for _ in range(repeats):
+            start = time.perf_counter()
+            words = [str(self.folder / "spmd"), *map(str, arguments)]
+            subprocess.run(words, check=True, stdout=subprocess.DEVNULL)
+            times.append(1e6 * (time.perf_counter() - start))
+        return min(times)
 
 
-def run_ours(program: Path, pattern: str) -> dict[str, dict[str, Any]]:
-    """Google Benchmark's results, by name, for the benchmarks that match `pattern`."""
-    command = [str(program), f"--benchmark_filter={pattern}", "--benchmark_format=json"]
-    report = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
-    return {result["name"]: result for result in report["benchmarks"]}
+@dataclass(frozen=True)
+class Row:
+    """Microseconds by case. The table shows their geometric means, and the worst case's ratio."""
+
+    job: str
+    through: str
+    input: str
+    ours: Mapping[str, float]
+    peer: str = ""
+    theirs: Mapping[str, float] | None = None
+
+    def cells(self) -> list[str]:
+        ours = statistics.geometric_mean(self.ours.values())
+        cells = [self.job, self.through, self.input, time_text(ours)]
+        if self.theirs is None:
+            return [*cells, "", "", ""]
+        theirs = statistics.geometric_mean(self.theirs[case] for case in self.ours)
+        least, worst = min((self.theirs[case] / time, case) for case, time in self.ours.items())
+        closest = f"{ratio_text(least)}, {worst}" if len(self.ours) > 1 else ""
+        return [*cells, f"{self.peer}: {time_text(theirs)}", ratio_text(theirs / ours), closest]
+
+
+def time_text(microseconds: float) -> str:
+    scale, unit = max((scale, unit) for scale, unit in UNITS if scale <= max(microseconds, 1))
+    return f"{microseconds / scale:.3g} {unit}"
+
+
+def ratio_text(ratio: float) -> str:
+    return f"{ratio:.1f}x" if ratio < 10 else f"{ratio:,.0f}x"
+
+
+def mesh_text(shape: Sequence[int]) -> str:
+    return "x".join(map(str, shape))
 
 
 def microseconds(call: Callable[[], object], repeats: int = 3) -> float:

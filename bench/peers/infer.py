@@ -5,8 +5,9 @@ from __future__ import annotations
 import contextlib
 import random
 import statistics
-from functools import partial
-from pathlib import Path
+import subprocess
+from collections.abc import Iterator
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -14,9 +15,9 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
 from torch.distributed.tensor._dtensor_spec import DTensorSpec, TensorMeta
 
-from harness import Table, device_mesh, microseconds, run_ours
+from harness import Bench, Row, device_mesh, mesh_text, microseconds
 
-MESHES = [[8], [2, 4], [2, 2, 2], [2, 2, 2, 4]]
+MESHES = [(8,), (2, 4), (2, 2, 2), (2, 2, 2, 4)]
 QUERIES = 3  # of each op on each mesh; an uncached one can take DTensor a second
 HITS = 3000
 ROUNDS = 5  # each side's fastest counts, since other work on the host only ever slows one
@@ -54,12 +55,13 @@ def distributed(argument: Any, mesh: DeviceMesh, draw: random.Random) -> Any:
     return DTensor(argument, DTensorSpec(mesh, placements, meta), requires_grad=False)
 
 
-def time_dtensor(name: str, mesh: DeviceMesh) -> tuple[float, list[Any]]:
-    """The nanoseconds of an uncached query, and many queries that are now in its cache."""
+@cache
+def time_dtensor(name: str, shape: tuple[int, ...], seed: int) -> tuple[float, float]:
+    """The microseconds of an uncached query, and of a hit in the cache."""
     dispatcher = DTensor._op_dispatcher
     propagator = dispatcher.sharding_propagator
     op, arguments = CALLS[name]
-    draw = random.Random(1)
+    mesh, draw = device_mesh(shape), random.Random(seed)
     schemas, uncached = [], []
     for _ in range(100 * QUERIES):
         drawn = tuple(distributed(arguments, mesh, draw))
@@ -72,48 +74,41 @@ def time_dtensor(name: str, mesh: DeviceMesh) -> tuple[float, list[Any]]:
         if len(schemas) == QUERIES:
             break
     hits = schemas * (HITS // QUERIES)
-    return 1e3 * statistics.median(uncached), hits
+    cached = propagator.propagate_op_sharding
+    hit = min(microseconds(lambda: list(map(cached, hits))) for _ in range(ROUNDS)) / len(hits)
+    return statistics.median(uncached), hit
 
 
-def time_hits(hits: list[Any]) -> float:
-    query = DTensor._op_dispatcher.sharding_propagator.propagate_op_sharding
-    return 1e3 * microseconds(lambda: list(map(query, hits))) / len(hits)
+def dtensor_times(shape: tuple[int, ...], seed: int) -> tuple[dict[str, float], dict[str, float]]:
+    """By op, without the cache and with it."""
+    uncached, hits = zip(*(time_dtensor(name, shape, seed) for name in CALLS), strict=True)
+    return dict(zip(CALLS, uncached, strict=True)), dict(zip(CALLS, hits, strict=True))
 
 
-def our_times(program: Path, pattern: str) -> dict[str, float]:
-    results = run_ours(program, pattern)
-    return {name.split("/min_time")[0]: result["cpu_time"] for name, result in results.items()}
-
-
-def compare(program: Path) -> Table:
-    theirs: dict[str, tuple[float, list[Any]]] = {}
+def our_times(bench: Bench, kind: str, mesh: str) -> dict[str, float]:
+    """By op, for those that have queries of this kind."""
     best: dict[str, float] = {}
-    for name in CALLS:
-        for shape in MESHES:
-            key = f"{name}/{'x'.join(map(str, shape))}"
-            theirs[key] = time_dtensor(name, device_mesh(shape))
-            # Timed at once as well, since hits measure slower once all the queries are cached.
-            best[key] = min(time_hits(theirs[key][1]) for _ in range(ROUNDS))
     for _ in range(ROUNDS):
-        times = our_times(program, "infer/(agree|conflict)/")
-        times |= {key: time_hits(hits) for key, (_, hits) in theirs.items()}
-        best = {key: min(time, best.get(key, time)) for key, time in times.items()}
-    rows = []
-    for key, (uncached, _) in theirs.items():
-        hit, agree = best[key], best[f"infer/agree/{key}"]
-        conflict = best.get(f"infer/conflict/{key}")
-        row = [*key.split("/"), f"{uncached:,.0f}", f"{hit:,.0f}"]
-        row.append(f"{agree:,.0f} ({hit / agree:.1f}x)")
-        rows.append([*row, f"{conflict:,.0f}" if conflict else "none"])
-    columns = ["op", "mesh", "DTensor", "DTensor's cache hit", "spmd", "spmd, conflict"]
-    return Table("Rule inference, in nanoseconds; spmd has no cache", columns, rows)
+        for name, result in bench.library(f"infer/{kind}/({'|'.join(CALLS)})/{mesh}/").items():
+            op, time = name.split("/")[2], result["cpu_time"] / 1e3
+            best[op] = min(time, best.get(op, time))
+    return best
 
 
-def spread(program: Path) -> Table:
-    """The catalogue's slowest ops beside its median."""
-    times = our_times(program, "infer/op/")
-    median = statistics.median(times.values())
-    slowest = sorted(times, key=times.__getitem__, reverse=True)[:5]
-    rows = [[f"median of {len(times)}", f"{median:,.0f}", "1.0"]]
-    rows += [[n.split("/")[-1], f"{times[n]:,.0f}", f"{times[n] / median:.1f}"] for n in slowest]
-    return Table("Inference across the catalogue", ["op", "nanoseconds", "over the median"], rows)
+def compare(bench: Bench) -> Iterator[Row]:
+    for shape in MESHES:
+        mesh = mesh_text(shape)
+        uncached, hits = dtensor_times(shape, bench.seed)
+        agree, conflict = (our_times(bench, kind, mesh) for kind in ("agree", "conflict"))
+        yield Row("infer", "C++", f"{mesh}, no conflict", agree, "DTensor's cache hit", hits)
+        yield Row("infer", "C++", f"{mesh}, conflict", conflict, "DTensor", uncached)
+
+    requests = bench.scratch / "queries.jsonl"
+    sample = [str(bench.folder / "spmd"), "sample", "--cases", "400", "--seed", str(bench.seed)]
+    requests.write_bytes(subprocess.check_output(sample))
+    each = bench.command("infer", requests, "--json") / len(requests.read_bytes().splitlines())
+    yield Row("infer", "command", "a line of a batch of all ops", {"": each})
+    one = bench.command(
+        "infer", "matmul", "f32[64@0,32]", "f32[32,48@1]", "--mesh", "2x4", repeats=20
+    )
+    yield Row("infer", "command", "one query", {"": one})

@@ -1,13 +1,10 @@
-"""The Python package against DTensor and Paddle, each called from Python in one process."""
+"""Rule inference from Python, against DTensor and Paddle in the same process."""
 
 from __future__ import annotations
 
-import json
 import random
-import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from paddle.distributed import ProcessMesh
@@ -15,9 +12,8 @@ from paddle.distributed.auto_parallel.static.dist_attribute import DistTensorSpe
 from paddle.framework import core
 
 import infer
-import reshard
 import spmd
-from harness import Table, device_mesh, microseconds
+from harness import Bench, Row, mesh_text, microseconds
 
 QUERIES = 50
 REPEATS = 10
@@ -62,14 +58,15 @@ def paddle_spec(layout: spmd.Layout, mesh: ProcessMesh) -> DistTensorSpec:
     return DistTensorSpec(list(layout.shape), attr)
 
 
-def paired_calls(name: str, mesh: spmd.Mesh) -> list[tuple[Callable[[], Any], Callable[[], Any]]]:
+def paired_calls(
+    name: str, mesh: spmd.Mesh, draw: random.Random
+) -> list[tuple[Callable[[], Any], Callable[[], Any]]]:
     """Ours and Paddle's, on the same random layouts; those that Paddle refuses are left out."""
     op, shapes, attrs, their_attrs = CALLS[name]
     dtypes = [
         "int64" if (op, slot) == ("embedding", 0) else "float32" for slot in range(len(shapes))
     ]
     rule, their_mesh = core.get_phi_spmd_rule(op), spmd.paddle.to_process_mesh(mesh)
-    draw = random.Random(1)
     pairs: list[tuple[Callable[[], Any], Callable[[], Any]]] = []
     for _ in range(100 * QUERIES):
         layouts = [draw_layout(mesh, *type, draw) for type in zip(shapes, dtypes, strict=True)]
@@ -93,47 +90,16 @@ def mean_microseconds(calls: Sequence[Callable[[], Any]]) -> float:
     return min(microseconds(run, 1) for _ in range(ROUNDS)) / (len(calls) * REPEATS)
 
 
-def with_outputs(call: Callable[[], spmd.Decision]) -> Callable[[], Any]:
-    return lambda: call().outputs
-
-
-def compare_infer(_: Path) -> Table:
-    def row(name: str, mesh: str, times: Sequence[float]) -> list[str]:
-        dtensor, paddle, ours, read = times
-        figures = [f"{dtensor:,.0f}", f"{paddle:.1f}", f"{ours:.2f}", f"{read:.2f}"]
-        return [name, mesh, *figures, f"{dtensor / ours:,.0f}x", f"{paddle / ours:.1f}x"]
-
-    rows, all_times = [], []
-    for name in CALLS:
-        for shape in infer.MESHES:
-            ours, theirs = zip(*paired_calls(name, spmd.Mesh(shape)), strict=True)
-            times = [infer.time_dtensor(name, device_mesh(shape))[0] / 1e3]
-            times += map(mean_microseconds, [theirs, ours, [with_outputs(call) for call in ours]])
-            all_times.append(times)
-            rows.append(row(name, "x".join(map(str, shape)), times))
-    means = [statistics.geometric_mean(column) for column in zip(*all_times, strict=True)]
-    columns = ["op", "mesh", "DTensor", "Paddle", "spmd", "spmd, reading .outputs"]
-    columns += ["DTensor / spmd", "Paddle / spmd"]
-    title = "Rule inference from Python, uncached, in microseconds"
-    return Table(title, columns, [*rows, row("geomean", "", means)])
-
-
-def time_reshard(request: dict[str, Any]) -> float:
-    mesh = spmd.Mesh(**request["mesh"])
-    ends = (spmd.Layout(mesh, request["shape"], **request[end]) for end in ("from", "to"))
-    return mean_microseconds([partial(spmd.reshard, *ends)])
-
-
-def compare_reshard(_: Path) -> Table:
-    requests = [json.loads(line) for line in reshard.REQUESTS.read_text().splitlines()]
-    rows = []
-    for rank in reshard.MESH_RANKS:
-        chosen = [request for request in requests if len(request["mesh"]["shape"]) == rank]
-        shape = chosen[0]["mesh"]["shape"]
-        theirs = [reshard.time_search(device_mesh(shape), request) for request in chosen]
-        ours = [time_reshard(request) for request in chosen]
-        for case, share in ("median", len(chosen) // 2), ("worst", -1):
-            slow, fast = sorted(theirs)[share], sorted(ours)[share]
-            rows.append([str(shape), case, f"{slow:,.0f}", f"{fast:.2f} ({slow / fast:,.0f}x)"])
-    columns = ["mesh", "request", "DTensor's search", "spmd"]
-    return Table("Reshard planning from Python, uncached, in microseconds", columns, rows)
+def compare(bench: Bench) -> Iterator[Row]:
+    for shape in infer.MESHES:
+        ours, paddle = {}, {}
+        for name in CALLS:
+            calls = zip(*paired_calls(name, spmd.Mesh(shape), bench.draw()), strict=True)
+            ours[name], paddle[name] = map(mean_microseconds, calls)
+        uncached, hits = infer.dtensor_times(shape, bench.seed)
+        for peer, theirs in (
+            ("Paddle", paddle),
+            ("DTensor", uncached),
+            ("DTensor's cache hit", hits),
+        ):
+            yield Row("infer", "Python", mesh_text(shape), ours, peer, theirs)

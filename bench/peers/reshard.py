@@ -1,10 +1,12 @@
-"""Reshard planning against DTensor's search, on the requests in bench/reshards.jsonl."""
+"""Reshard planning against DTensor's search, on random requests."""
 
 from __future__ import annotations
 
 import json
+import random
 import statistics
-from pathlib import Path
+from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,10 +14,30 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import Partial, Placement, Replicate, Shard, _redistribute
 from torch.distributed.tensor._dtensor_spec import DTensorSpec, ShardOrderEntry, TensorMeta
 
-from harness import Table, device_mesh, microseconds, run_ours
+import spmd
+from harness import Bench, Row, device_mesh, mesh_text, microseconds
+from package import mean_microseconds
 
-REQUESTS = Path(__file__).parent.parent / "reshards.jsonl"
-MESH_RANKS = range(1, 5)  # the requests of rank 5 have too many devices for a DeviceMesh
+MESHES = [(8,), (2, 4), (2, 2, 2), (2, 2, 2, 4), (8, 16, 8, 16, 8)]
+LARGEST_FOR_DTENSOR = 4  # the mesh after it has too many devices for a DeviceMesh
+REQUESTS = 30  # on each mesh
+BATCH_REPEATS = 200
+
+
+def draw_request(mesh: tuple[int, ...], draw: random.Random) -> dict[str, Any]:
+    """Between two different layouts that cut evenly. Only the first may be partial."""
+    shape = [torch.Size(mesh).numel() * draw.randint(1, 8) for _ in range(draw.randint(2, 3))]
+
+    def layout(may_be_partial: bool) -> dict[str, Any]:
+        places: list[list[int]] = [[] for _ in range(len(shape) + 2)]
+        for axis in draw.sample(range(len(mesh)), len(mesh)):
+            draw.choice(places).append(axis)
+        return {"dims_mapping": places[:-2], "partial": sorted(places[-1]) * may_be_partial}
+
+    ends = {"from": layout(True), "to": layout(False)}
+    while ends["from"] == ends["to"]:
+        ends["to"] = layout(False)
+    return {"mesh": {"shape": list(mesh)}, "shape": shape, **ends}
 
 
 def spec_of(mesh: DeviceMesh, shape: list[int], layout: dict[str, Any]) -> DTensorSpec:
@@ -43,20 +65,36 @@ def time_search(mesh: DeviceMesh, request: dict[str, Any]) -> float:
     return microseconds(search)
 
 
-def compare(program: Path) -> Table:
-    ours = run_ours(program, "PlanReshards/(any_steps|portable)")
-    requests = [json.loads(line) for line in REQUESTS.read_text().splitlines()]
-    rows = []
-    for rank in MESH_RANKS:
-        chosen = [request for request in requests if len(request["mesh"]["shape"]) == rank]
-        shape = chosen[0]["mesh"]["shape"]
-        mesh = device_mesh(shape)
-        times = [time_search(mesh, request) for request in chosen]
-        for case, theirs in ("median", statistics.median_high(times)), ("worst", max(times)):
-            row = [str(shape), case, f"{theirs:,.0f}"]
-            for mode in "any_steps", "portable":
-                time = ours[f"PlanReshards/{mode}/rank:{rank}"][f"{case}_us"]
-                row.append(f"{time:.2f} ({theirs / time:,.0f}x)")
-            rows.append(row)
-    columns = ["mesh", "request", "DTensor's search", "spmd", "spmd, portable"]
-    return Table("Reshard planning, uncached, in microseconds", columns, rows)
+def time_package(request: dict[str, Any]) -> float:
+    mesh = spmd.Mesh(**request["mesh"])
+    ends = (spmd.Layout(mesh, request["shape"], **request[end]) for end in ("from", "to"))
+    return mean_microseconds([partial(spmd.reshard, *ends)])
+
+
+def spread(times: list[float]) -> dict[str, float]:
+    return {"median": statistics.median_high(times), "slowest": max(times)}
+
+
+def compare(bench: Bench) -> Iterator[Row]:
+    draw, path = bench.draw(), bench.scratch / "reshards.jsonl"
+    for shape in MESHES:
+        requests = [draw_request(shape, draw) for _ in range(REQUESTS)]
+        lines = "".join(json.dumps(request) + "\n" for request in requests)
+        path.write_text(lines)
+        name = f"PlanReshards/any_steps/rank:{len(shape)}"
+        library = bench.library(name, SPMD_BENCH_RESHARDS=str(path))[name]
+        ours = {
+            "C++": {"median": library["median_us"], "slowest": library["worst_us"]},
+            "Python": spread([time_package(request) for request in requests]),
+        }
+        theirs, means = None, None
+        if len(shape) <= LARGEST_FOR_DTENSOR:
+            times = [time_search(device_mesh(shape), request) for request in requests]
+            theirs, means = spread(times), {"mean": statistics.mean(times)}
+        for through, figures in ours.items():
+            given = f"{mesh_text(shape)}, median and slowest"
+            yield Row("reshard", through, given, figures, "DTensor's search", theirs)
+        path.write_text(lines * BATCH_REPEATS)
+        each = bench.command("reshard", path, "--json") / (REQUESTS * BATCH_REPEATS)
+        given = f"{mesh_text(shape)}, mean line of a batch"
+        yield Row("reshard", "command", given, {"mean": each}, "DTensor's search", means)

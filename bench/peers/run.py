@@ -1,35 +1,50 @@
-"""Measures spmd and its peers in one run, and prints a table for each comparison."""
+"""Measures spmd and its peers in one run, and prints one table."""
 
 from __future__ import annotations
 
 import argparse
-from collections.abc import Callable
+import random
+import tempfile
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import infer
+import models
 import package
 import reshard
 import shardy
-from harness import Table
+from harness import Bench, Row
 
-# Each takes the path of spmd_bench.
-COMPARISONS: dict[str, Callable[[Path], Table]] = {
+COMPARISONS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "infer": infer.compare,
-    "catalogue": infer.spread,
+    "python-infer": package.compare,
     "reshard": reshard.compare,
     "completion": shardy.compare,
-    "python-infer": package.compare_infer,
-    "python-reshard": package.compare_reshard,
+    "models": models.compare,
 }
+COLUMNS = ["Job", "Through", "Input", "spmd", "Peer", "Faster by", "In the closest case"]
+
+
+def print_cells(cells: list[str]) -> None:
+    print(f"| {' | '.join(cells)} |", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("program", type=Path, help="the built spmd_bench")
+    parser.add_argument("folder", type=Path, help="where spmd and spmd_bench are")
     parser.add_argument("--only", choices=COMPARISONS, help="run one comparison")
+    parser.add_argument(
+        "--seed", type=int, default=random.randrange(1_000_000), help="fresh by default"
+    )
     arguments = parser.parse_args()
-    for name in [arguments.only] if arguments.only else COMPARISONS:
-        print(COMPARISONS[name](arguments.program).markdown(), flush=True)
+    print(f"Seed {arguments.seed}\n")
+    print_cells(COLUMNS)
+    print_cells(["---"] * len(COLUMNS))
+    with tempfile.TemporaryDirectory() as scratch:
+        bench = Bench(arguments.folder, Path(scratch), arguments.seed)
+        for name in [arguments.only] if arguments.only else COMPARISONS:
+            for row in COMPARISONS[name](bench):
+                print_cells(row.cells())
 
 
 if __name__ == "__main__":

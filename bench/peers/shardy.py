@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import statistics
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import jax
@@ -13,7 +12,7 @@ from jax._src.interpreters import mlir
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 from jaxlib.mlir import ir, passmanager
 
-from harness import Table, microseconds, run_ours
+from harness import Bench, Row, microseconds
 
 Weights = Mapping[str, jax.Array]
 
@@ -37,7 +36,6 @@ ENDS = {
     "norm": ((HIDDEN,), ()),
     "head": ((VOCABULARY, HIDDEN), ROWS),
 }
-PASSES = {"propagation": "sdy-user-priority-propagate", "pipeline": "sdy-propagation-pipeline"}
 
 
 def norm(x: jax.Array, weight: jax.Array) -> jax.Array:
@@ -95,31 +93,27 @@ def lowered(layers: int) -> str:
     return str(traced.lower(lowering_platforms=("cpu",)).as_text())
 
 
-def milliseconds(text: str, name: str) -> float:
-    """Of one pass or pipeline alone, without the verifier. The pass needs the module imported."""
+def propagation_microseconds(text: str) -> float:
+    """Of that pass alone, without the verifier. It needs the module imported."""
 
     def run(module: ir.Module, pipeline: str) -> float:
         manager = passmanager.PassManager.parse(f"builtin.module({pipeline})")
         manager.enable_verifier(False)
-        return microseconds(lambda: manager.run(module.operation), repeats=1) / 1e3
+        return microseconds(lambda: manager.run(module.operation), repeats=1)
 
     times = []
     with mlir.make_ir_context():
         for _ in range(5):
             module = ir.Module.parse(text)
-            if name == "propagation":
-                run(module, "sdy-import-pipeline")
-            times.append(run(module, PASSES[name]))
+            run(module, "sdy-import-pipeline")
+            times.append(run(module, "sdy-user-priority-propagate"))
     return statistics.median(times)
 
 
-def compare(program: Path) -> Table:
-    rows = []
+def compare(bench: Bench) -> Iterator[Row]:
     for layers in 2, 32:
         name = f"CompleteAndPartition/layers:{layers}"
-        ours = run_ours(program, f"{name}$")[name]["cpu_time"]
-        text = lowered(layers)
-        theirs = [milliseconds(text, name) for name in PASSES]
-        rows.append([str(layers), f"{ours:.2f}", *(f"{t:,.0f} ({t / ours:.0f}x)" for t in theirs)])
-    columns = ["layers", "spmd", "Shardy's propagation pass", "its whole pipeline"]
-    return Table("Sharding a Llama-3-8B training step on 8 x 8, in milliseconds", columns, rows)
+        ours = {"": 1e3 * bench.library(f"{name}$")[name]["cpu_time"]}
+        theirs = {"": propagation_microseconds(lowered(layers))}
+        given = f"Llama-3-8B's step, {layers} layers, 8x8"
+        yield Row("complete", "C++", given, ours, "Shardy's propagation", theirs)

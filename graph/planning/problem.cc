@@ -14,7 +14,7 @@ constexpr double kMaxWork = 1 << 16;
 }  // namespace
 
 double Problem::Weigh(Price price, bool heavy) const {
-  if (latency_ != Latency::kTieBreak) return price.seconds();
+  if (!pricing_.least_traffic) return price.seconds();
   return price.traffic + price.latency * kTieBreakShare + price.work * (heavy ? 1 : kTieBreakShare);
 }
 
@@ -22,8 +22,9 @@ double Problem::Reshard(const SiteLink& link, LayoutId from, LayoutId to, bool g
   Context& context = menus_.context;
   auto [price, all_reduced, moved] = context.reshards.Of(link.type, from, to);
   if (price.is_free()) return 0;
-  if (gradient && (link.flags & SiteLink::kReduction) != 0 && latency_ != Latency::kInFull &&
-      all_reduced > 0 && all_reduced < context.spec.bucket_bytes) {
+  if (gradient && (link.flags & SiteLink::kReduction) != 0 &&
+      pricing_.bucketed_axes.value_or(moved) == moved && all_reduced > 0 &&
+      all_reduced < context.spec.bucket_bytes) {
     price.latency *=
         static_cast<double>(all_reduced) / static_cast<double>(context.spec.bucket_bytes);
   }
@@ -83,8 +84,7 @@ void Problem::ForbidOtherCuts(const SiteLink& link, Table& table) {
   }
 }
 
-Problem::Problem(Menus& menus, Latency latency, bool merge_chains)
-    : menus_(menus), latency_(latency) {
+Problem::Problem(Menus& menus, Pricing pricing) : menus_(menus), pricing_(pricing) {
   const Sites& sites = menus.sites;
   std::vector<int32_t> sizes;
   absl::flat_hash_map<std::pair<ListId, double>, const Table*> own_tables;
@@ -111,7 +111,8 @@ Problem::Problem(Menus& menus, Latency latency, bool merge_chains)
     const Table* table = Remembered(link_tables, {key, link.trips}, [&]() -> const Table* {
       Table& costs =
           tables_.emplace_back(static_cast<size_t>(sizes[link.from.site]) * sizes[link.to.site]);
-      if (merge_chains && (link.flags & SiteLink::kChain) != 0) ForbidOtherCuts(link, costs);
+      if (pricing.merges_chains && (link.flags & SiteLink::kChain) != 0)
+        ForbidOtherCuts(link, costs);
       if ((link.flags & SiteLink::kValue) != 0) AddCosts(link, false, costs);
       if ((link.flags & SiteLink::kGradient) != 0) AddCosts(link, true, costs);
       return std::ranges::count(costs, 0) == std::ssize(costs) ? nullptr : &costs;

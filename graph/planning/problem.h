@@ -10,18 +10,21 @@
 
 namespace spmd::planning {
 
-// How much of a collective's latency counts.
-enum class Latency : uint8_t {
-  kTieBreak,  // next to none, nor of light ops' work: they only decide among equal traffic
-  kInFull,
-  kBucketed,  // a gradient's all-reduce that a bucket could take pays only its share
+// What the tables count.
+struct Pricing {
+  // Latency, and the work of light ops, only decide among plans of equal traffic.
+  bool least_traffic = false;
+  // A light op takes its main input in the cuts that it comes in, if it can.
+  bool merges_chains = false;
+  // A gradient's all-reduce that a bucket could take pays only its share of the latency. If this is
+  // set, only one over exactly these axes does.
+  std::optional<AxisSet> bucketed_axes;
 };
 
 // The menus must not change while it lasts.
 class Problem {
  public:
-  // With `merge_chains`, a light op takes its main input in the cuts that it comes in, if it can.
-  Problem(Menus& menus, Latency latency, bool merge_chains = false);
+  Problem(Menus& menus, Pricing pricing);
 
   // By site, the seconds that each of its choices takes, without the reshards around it.
   const std::vector<const Table*>& own_costs() const { return own_; }
@@ -37,7 +40,7 @@ class Problem {
   void ForbidOtherCuts(const SiteLink& link, Table& table);
 
   Menus& menus_;
-  Latency latency_;
+  Pricing pricing_;
   std::deque<Table> tables_;
   std::vector<const Table*> own_;
   std::optional<Eliminator> eliminator_;

@@ -124,8 +124,11 @@ void Proposals::Settle(int32_t task, const Ids& inputs, Ids& found) {
 // its way, as in a table of positions, gathering it may cost less than what its cut leads to.
 ChoiceId Proposals::WithWeightsGathered(int32_t task, const std::vector<Ids>& options) {
   const Task& own = menus_.sites.tasks[task];
-  if (own.weights == 0 || (own.flags & Task::kOnWeights) != 0) return kNone;
+  if (own.weights == 0) return kNone;
   const Operands& types = context_.graph.calls[own.call].query.inputs;
+  // Any other op on weights alone would only keep a gathered copy for longer.
+  const auto is_index = [](const auto& type) { return type && !IsFloat(type->dtype); };
+  if ((own.flags & Task::kOnWeights) != 0 && std::ranges::none_of(types, is_index)) return kNone;
   Ids inputs;
   for (size_t slot = 0; slot < options.size(); ++slot) {
     const LayoutId first = options[slot].empty() ? kNone : options[slot][0];

@@ -203,22 +203,39 @@ void Searcher::Scan(Tables& tables, const Proposal& fastest) {
   }
 }
 
+void Searcher::TryBuckets(bool merges_chains) {
+  constexpr AxisSet kMaxSets = 8;
+  double latency = 0;
+  AxisSet long_axes = 0;
+  for (int axis = 0; axis < spec_.mesh.rank(); ++axis) {
+    if (spec_.mesh.shape()[axis] == 1) continue;
+    long_axes |= AxisSet{1} << axis;
+    latency = std::max(latency, spec_.network.Along(axis).latency);
+  }
+  if (latency < kCloseGap * best_seconds_) return;
+  AxisSet axes = 0;
+  for (AxisSet tried = 0; tried < kMaxSets && !IsDone(kGoodGap); ++tried) {
+    Tables tables(*menus_, {.merges_chains = merges_chains, .bucketed_axes = axes});
+    const Proposal fastest = Propose(tables, 0, Charged::kHeld);
+    Balance(tables, fastest, Charged::kHeld);
+    Balance(tables, fastest, Charged::kAtPeaks);
+    axes = (axes - long_axes) & long_axes;  // the next subset
+    if (axes == 0) break;
+  }
+}
+
 void Searcher::SearchAll() {
   Widen(*menus_);
   if (IsOver()) return;
   const bool large = sites_.sites.size() > kMaxSitesToBranch;
-  Tables tables(*menus_, Latency::kBucketed, large);
+  Tables tables(*menus_, {.merges_chains = large});
   if (IsOver()) return;
   const Proposal fastest = Propose(tables, 0, Charged::kHeld);
   was_limited_ = !fastest.fits;
   Balance(tables, fastest, Charged::kHeld);
   if (!IsDone(kGoodGap)) Balance(tables, fastest, Charged::kAtPeaks);
   Scan(tables, fastest);
-  if (!IsDone(kGoodGap) && best_ && spec_.bucket_bytes > 0) {
-    // On a small model, the one latency of a bucket may be more than all else.
-    Tables unbucketed(*menus_, Latency::kInFull, large);
-    Balance(unbucketed, Propose(unbucketed, 0, Charged::kHeld), Charged::kHeld);
-  }
+  if (best_ && spec_.bucket_bytes > 0) TryBuckets(large);
   std::vector<int32_t> fixed;
   if (!large && Branch(tables, 0, fixed)) bound_ = best_seconds_;
 }
@@ -228,7 +245,7 @@ absl::StatusOr<SearchResult> Searcher::Run() {
   sites_ = FindSites(context_);
   Menus& menus = menus_.emplace(context_, sites_);
   SPMD_RETURN_IF_ERROR(Complete(menus));
-  Problem annotated(menus, Latency::kTieBreak);
+  Problem annotated(menus, {.least_traffic = true});
   Try(annotated.Solve(annotated.own_costs()).picks);
   context_.is_over = [this] { return IsOver(); };
   if (!IsDone(kRounding)) SearchAll();

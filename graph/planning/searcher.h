@@ -36,10 +36,8 @@ class Searcher {
   };
 
   struct Tables {
-    Tables(Menus& menus, Latency latency, bool merge_chains)
-        : problem(menus, latency, merge_chains),
-          burdens(menus, problem),
-          bounds(latency == Latency::kBucketed) {}
+    Tables(Menus& menus, Pricing pricing)
+        : problem(menus, pricing), burdens(menus, problem), bounds(!pricing.bucketed_axes) {}
 
     Problem problem;
     Burdens burdens;
@@ -61,6 +59,9 @@ class Searcher {
 
   // The search on the full menus.
   void SearchAll();
+  // A bucket pays one latency, however few gradients it has. On a small model that may be more than
+  // all else, so this tries no bucket, and a bucket over each set of axes alone.
+  void TryBuckets(bool merges_chains);
   // With no plan that fits, tries prices of memory at which temporaries may happen to be smaller.
   void Scan(Tables& tables, const Proposal& fastest);
 

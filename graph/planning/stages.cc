@@ -62,7 +62,7 @@ absl::StatusOr<GraphPlan> CompleteAndPartition(const Graph& graph, const PlanSpe
   const Sites sites = FindSites(context);
   Menus menus(context, sites);
   SPMD_RETURN_IF_ERROR(Complete(menus));
-  Problem problem(menus, Latency::kTieBreak);
+  Problem problem(menus, {.least_traffic = true});
   return Partition(menus, problem.Solve(problem.own_costs()).picks);
 }
 

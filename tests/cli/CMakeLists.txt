@@ -17,6 +17,10 @@ find_package(Python3 REQUIRED COMPONENTS Interpreter)
 add_test(NAME docs
   COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/docs_test.py $<TARGET_FILE:spmd>)
 
+add_test(NAME limits
+  COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/limits_test.py $<TARGET_FILE:spmd>)
+set_tests_properties(limits PROPERTIES TIMEOUT 300)  # a batch that does not stream would hang
+
 add_test(NAME page
   COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/page_test.sh $<TARGET_FILE:spmd>
   WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})

@@ -3,7 +3,8 @@ add_dependencies(reshard_test spmd_workers)
 target_compile_definitions(reshard_test PRIVATE
   SPMD_WORKER_FOLDER="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
 # The brute force compares millions of pairs of layouts.
-set_source_files_properties(brute_force_test.cc PROPERTIES COMPILE_OPTIONS -O2)
+set_source_files_properties(brute_force_test.cc PROPERTIES COMPILE_OPTIONS -O2
+  SKIP_PRECOMPILE_HEADERS ON)
 
 # MPI is a test of its own, so that it shows as skipped where it is missing.
 set_tests_properties(reshard PROPERTIES ENVIRONMENT "GTEST_FILTER=-OnMpi.*")

@@ -104,7 +104,7 @@ Step& StepOf(GraphPlan& plan, Phase phase, StepKind kind) {
   return *std::ranges::find(steps, kind, &Step::kind);
 }
 
-Action& FindOp(GraphPlan& plan, const std::string& op) {
+Action& FindOp(GraphPlan& plan, absl::string_view op) {
   return FindAction(plan, [&](const Action& action) {
     return action.kind == Action::kNode && NameOf(plan.graph, plan.graph.nodes[action.node]) == op;
   });
