@@ -81,7 +81,8 @@ class CommandLine {
     try {
       app_.parse(arguments);
     } catch (const CLI::ParseError& error) {
-      return app_.exit(error) == 0 ? Outcome::kOk : Outcome::kBadRequest;
+      if (app_.exit(error) != 0) return Outcome::kBadRequest;
+      return Printer(Format::kText, std::cout, std::cerr).Finish();  // it has printed help
     }
     if (command_ == nullptr) {
       std::cerr << app_.help();
@@ -227,7 +228,8 @@ class CommandLine {
     ReshardFlags& flags = options_.reshard;
     app.add_option("--objective", flags.objective, "time or bytes")->capture_default_str();
     app.add_flag("--portable", flags.portable, "Use only standard collectives within a mesh");
-    app.add_option("--memory-limit", flags.memory_limit, "The most bytes that a device may hold");
+    app.add_option("--memory-limit", flags.memory_limit,
+                   "The most that a device may hold, such as 80GB");
     app.add_option("--network", flags.network, "nvlink, infiniband, or JSON as calibrate prints it")
         ->capture_default_str();
     app.add_option("--to-mesh", flags.to_mesh, "The target's mesh in a short form");
@@ -253,6 +255,8 @@ class CommandLine {
 
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): only on a faulty option
   std::ios::sync_with_stdio(false);
-  std::signal(SIGPIPE, SIG_IGN);  // a closed pipe is then a failed write, which is reported
+  // A closed pipe, or a limit on the size of files, is then a failed write, which is reported.
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
   return static_cast<int>(spmd::CommandLine().Run(argc, argv));
 }

@@ -1,6 +1,8 @@
 #include "spmd/executor/ballot.h"
 
-#include "absl/algorithm/container.h"
+#include <algorithm>
+#include <numeric>
+
 #include "absl/strings/str_cat.h"
 
 #include "spmd/error.h"
@@ -19,7 +21,7 @@ absl::Status Ballot::Cast(Vote vote, int devices) {
                .count = 1,
                .send_counts = {1},
                .receive_counts = std::vector<int64_t>(devices, 1)};
-  absl::c_iota(transfer_.group, 0);
+  std::ranges::iota(transfer_.group, 0);
   return absl::OkStatus();
 }
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <variant>
 
-#include "absl/algorithm/container.h"
 #include "absl/strings/str_join.h"
 
 #include "spmd/error.h"
@@ -17,8 +16,6 @@ namespace {
 #define SPMD_REQUIRE(condition, ...) \
   if (!(condition)) return Invalid("", __VA_ARGS__)
 
-bool Has(const std::vector<int>& list, int item) { return absl::c_linear_search(list, item); }
-
 bool AreDistinct(const std::vector<int>& list) {
   for (auto item = list.begin(); item != list.end(); ++item) {
     if (std::find(list.begin(), item, *item) != item) return false;
@@ -27,7 +24,7 @@ bool AreDistinct(const std::vector<int>& list) {
 }
 
 bool AreBelow(const std::vector<int>& list, size_t limit) {
-  return absl::c_all_of(list, [&](int item) { return item >= 0 && item < limit; });
+  return std::ranges::all_of(list, [&](int item) { return item >= 0 && item < limit; });
 }
 
 struct Form {
@@ -63,13 +60,14 @@ absl::Status CheckOperandLoops(const Compute& compute, const Form& form, size_t 
   SPMD_REQUIRE(AreBelow(loops, compute.loops.size()), "operand ", operand, " has an unknown loop");
   const bool may_be_along = operand == 0 && compute.primitive != Primitive::kScatter;
   for (int loop : loops) {
-    if (Has(compute.along, loop)) {
+    if (std::ranges::contains(compute.along, loop)) {
       SPMD_REQUIRE(may_be_along, "operand ", operand, " has loop ", loop, " of `along`");
     } else {
       const Extent& extent = compute.loops[loop];
       const bool trivial = extent.size == 1 && extent.held_in == kNoValue;
-      SPMD_REQUIRE(form.folds || trivial || Has(compute.result.loops, loop), "operand ", operand,
-                   " has loop ", loop, ", which the result lacks and the primitive does not fold");
+      SPMD_REQUIRE(form.folds || trivial || std::ranges::contains(compute.result.loops, loop),
+                   "operand ", operand, " has loop ", loop,
+                   ", which the result lacks and the primitive does not fold");
     }
   }
   return absl::OkStatus();
@@ -91,8 +89,9 @@ absl::Status Check(const Compute& compute, const DeviceProgram& program) {
   }
   for (int loop : compute.along) {
     SPMD_REQUIRE(form.has_along, "the primitive takes no `along`");
-    SPMD_REQUIRE(Has(compute.result.loops, loop) == form.result_along, "the result must ",
-                 form.result_along ? "have" : "lack", " loop ", loop, " of `along`");
+    SPMD_REQUIRE(std::ranges::contains(compute.result.loops, loop) == form.result_along,
+                 "the result must ", form.result_along ? "have" : "lack", " loop ", loop,
+                 " of `along`");
   }
   for (size_t i = 0; i < compute.operands.size(); ++i) {
     SPMD_RETURN_IF_ERROR(CheckOperandLoops(compute, form, i));
@@ -107,7 +106,7 @@ absl::Status CheckArrays(const Array& operand, const Array& result, const Device
                "the operand and the result differ in dtype");
   for (const Shape* shape : {&operand.shape, &result.shape}) {
     SPMD_REQUIRE(shape->size() < kMaxLoops &&
-                     absl::c_all_of(*shape, [](auto n) { return n >= 0; }) &&
+                     std::ranges::all_of(*shape, [](auto n) { return n >= 0; }) &&
                      Elements(*shape) <= kMaxElements,
                  "no array can have shape [", absl::StrJoin(*shape, ","), "]");
   }
@@ -192,8 +191,9 @@ absl::Status CheckGroup(const Instruction& instruction, int device, size_t devic
   const auto* collective = std::get_if<Collective>(&instruction.action);
   if (collective == nullptr) return absl::OkStatus();
   const std::vector<int>& group = collective->group;
-  SPMD_REQUIRE(AreBelow(group, devices) && AreDistinct(group) && Has(group, device),
-               "the group must list this device, and each other member once");
+  SPMD_REQUIRE(
+      AreBelow(group, devices) && AreDistinct(group) && std::ranges::contains(group, device),
+      "the group must list this device, and each other member once");
   return absl::OkStatus();
 }
 

@@ -36,19 +36,20 @@ absl::StatusOr<Collective> WithCounts(Collective collective, int device, const B
                                       const Buffer& received) {
   SPMD_RETURN_IF_ERROR(LayOutMessages(sent, collective.operand, collective.sends));
   SPMD_RETURN_IF_ERROR(LayOutMessages(received, collective.result, collective.receives));
-  const int64_t self = absl::c_find(collective.group, device) - collective.group.begin();
+  const int64_t self = std::ranges::find(collective.group, device) - collective.group.begin();
   if (sent.GetInteger(self) == received.GetInteger(self)) return collective;
   return Invalid("", "the two counts differ on what the device keeps for itself");
 }
 
 Communication::Communication(Kernels& kernels, const Collective& collective, int device)
     : kernels_(kernels), collective_(collective), order_(collective.group.size()) {
-  absl::c_iota(order_, 0);
-  absl::c_sort(order_, [&](int a, int b) { return collective.group[a] < collective.group[b]; });
+  std::ranges::iota(order_, 0);
+  std::ranges::sort(order_,
+                    [&](int a, int b) { return collective.group[a] < collective.group[b]; });
   transfer_.kind = collective.kind;
   transfer_.group = collective.group;
-  absl::c_sort(transfer_.group);
-  self_ = absl::c_find(transfer_.group, device) - transfer_.group.begin();
+  std::ranges::sort(transfer_.group);
+  self_ = std::ranges::find(transfer_.group, device) - transfer_.group.begin();
   CountMessages();
 }
 

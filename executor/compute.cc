@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "absl/algorithm/container.h"
 #include "absl/container/inlined_vector.h"
 
 #include "spmd/error.h"
@@ -21,12 +20,10 @@ struct Operand {
   LoopIds loops;
 };
 
-bool Has(LoopIds loops, int loop) { return absl::c_linear_search(loops, loop); }
-
 LoopList Without(LoopIds loops, LoopIds dropped) {
   LoopList kept;
   for (int loop : loops) {
-    if (!Has(dropped, loop)) kept.push_back(loop);
+    if (!std::ranges::contains(dropped, loop)) kept.push_back(loop);
   }
   return kept;
 }
@@ -60,7 +57,8 @@ class Computation {
     int long_loops = 0;
     for (const Extent& extent : compute_.loops) {
       SPMD_ASSIGN_OR_RETURN(const int64_t size, Resolve(kernels_, extent, values));
-      if (!Has(compute_.result.loops, sizes_.size())) folded_.push_back(sizes_.size());
+      if (!std::ranges::contains(compute_.result.loops, sizes_.size()))
+        folded_.push_back(sizes_.size());
       sizes_.push_back(size);
       iterations = SizeProduct(iterations, std::max<int64_t>(size, 1));
       long_loops += size > 1;
@@ -112,7 +110,7 @@ class Computation {
   }
 
   bool AnyFloat() const {
-    return absl::c_any_of(operands_, [](const Operand& o) { return IsFloat(o.view.dtype); });
+    return std::ranges::any_of(operands_, [](const Operand& o) { return IsFloat(o.view.dtype); });
   }
   bool FoldsReals() const { return IsFloat(operands_[0].view.dtype) || IsFloat(dtype_); }
   static DType Wide(bool real) { return real ? DType::kFloat64 : DType::kInt64; }
@@ -185,8 +183,11 @@ class Computation {
   absl::StatusOr<Storage> Contract() {
     LoopList batch, rows, columns;
     for (int loop : compute_.result.loops) {
-      const bool left = Has(operands_[0].loops, loop);
-      (left == Has(operands_[1].loops, loop) ? batch : left ? rows : columns).push_back(loop);
+      const bool left = std::ranges::contains(operands_[0].loops, loop);
+      (left == std::ranges::contains(operands_[1].loops, loop) ? batch
+       : left                                                  ? rows
+                                                               : columns)
+          .push_back(loop);
     }
     MatrixProduct product = {Count(batch), Count(rows), Count(columns), Count(folded_)};
     const bool real = AnyFloat() || IsFloat(dtype_);

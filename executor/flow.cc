@@ -4,8 +4,6 @@
 #include <array>
 #include <variant>
 
-#include "absl/algorithm/container.h"
-
 #include "spmd/error.h"
 #include "spmd/executor/instructions.h"
 
@@ -29,8 +27,8 @@ absl::Status CheckMarker(const DeviceProgram& program, const Control& control, c
     }
     return Invalid("", "a predicate must be one value of dtype bool");
   }
-  if (absl::c_equal(control.operands, ResultsOf(program, block),
-                    [&](ValueId a, ValueId b) { return dtype(a) == dtype(b); })) {
+  if (std::ranges::equal(control.operands, ResultsOf(program, block),
+                         [&](ValueId a, ValueId b) { return dtype(a) == dtype(b); })) {
     return absl::OkStatus();
   }
   return Invalid("", "the operands differ in number or dtype from the values that they become");
@@ -184,15 +182,15 @@ std::vector<int32_t> FindLastUses(const DeviceProgram& program, const std::vecto
   for (int32_t step = 0; step < size; ++step) {
     const auto use = [&](ValueId value) {
       const int32_t first = first_use[value] = std::min(first_use[value], step);
-      const auto outlived =
-          absl::c_partition_point(loops, [&](const Block& loop) { return loop.begin < first; });
+      const auto outlived = std::ranges::partition_point(
+          loops, [&](const Block& loop) { return loop.begin < first; });
       last_use[value] = std::max(last_use[value], outlived == loops.end() ? step : outlived->end);
     };
     const Control* control = ControlAt(program, step);
     const Uses uses = UsesOf(program.body[step]);
-    absl::c_for_each(uses.reads, use);
+    std::ranges::for_each(uses.reads, use);
     if (control && control->kind == Control::kLoop) loops.push_back(blocks[step]);
-    absl::c_for_each(uses.writes, use);
+    std::ranges::for_each(uses.writes, use);
     if (control && control->kind == Control::kRepeat) loops.pop_back();
   }
   for (ValueId value : program.outputs) last_use[value] = size;

@@ -1,8 +1,9 @@
 #include "spmd/executor/schedule.h"
 
+#include <algorithm>
+#include <numeric>
 #include <utility>
 
-#include "absl/algorithm/container.h"
 #include "absl/strings/str_join.h"
 
 #include "spmd/error.h"
@@ -43,7 +44,7 @@ class Scheduler {
       SPMD_RETURN_IF_ERROR(RunToMarker(schedule));
       SPMD_RETURN_IF_ERROR(CheckMarkers());
       if (steps_.empty() || Marker(0) == nullptr) return schedule;
-      if (HasPredicate(*Marker(0))) absl::c_iota(schedule.emplace_back(steps_.size()), 0);
+      if (HasPredicate(*Marker(0))) std::ranges::iota(schedule.emplace_back(steps_.size()), 0);
       for (size_t& step : steps_) ++step;
     }
   }
@@ -56,7 +57,7 @@ class Scheduler {
         if (next == nullptr || Absentee(*next) >= 0) continue;
         SPMD_RETURN_IF_ERROR(At(device, CheckMembers(*next, device)));
         for (int member : next->group) ++steps_[member];
-        absl::c_sort(schedule.emplace_back(next->group));
+        std::ranges::sort(schedule.emplace_back(next->group));
         moved = true;
       }
     }

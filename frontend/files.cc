@@ -38,6 +38,20 @@ int Replace(const std::string& path, mode_t mode, absl::string_view text) {
   return error;
 }
 
+int Write(const std::string& path, absl::string_view text) {
+  struct stat old = {};
+  if (stat(path.c_str(), &old) != 0) return Replace(path, 0666, text);
+  if (!S_ISREG(old.st_mode))
+    return WriteAndClose(open(path.c_str(), O_WRONLY | O_CLOEXEC), text, false);
+  for (const int stream : {STDOUT_FILENO, STDERR_FILENO}) {
+    struct stat own = {};
+    if (fstat(stream, &own) == 0 && own.st_dev == old.st_dev && own.st_ino == old.st_ino) {
+      return WriteAndClose(dup(stream), text, false);
+    }
+  }
+  return Replace(path, old.st_mode & 0777, text);
+}
+
 }  // namespace
 
 absl::StatusOr<std::ifstream> OpenFile(const std::string& path) {
@@ -57,14 +71,14 @@ absl::StatusOr<std::string> ReadFile(const std::string& path) {
   }
   if (file.bad()) return Invalid("", "cannot read ", path, ": ", strerror(errno));
   if (!fits) return Invalid("", path, " is larger than the limit of ", kMaxFileBytes >> 20, " MiB");
+  if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
+    return Invalid("", path, " is UTF-16; save it as UTF-8");
+  }
   return text;
 }
 
 absl::Status ReadJsonFile(const std::string& path, absl::FunctionRef<absl::Status(Json)> read) {
   SPMD_ASSIGN_OR_RETURN(const std::string text, ReadFile(path));
-  if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
-    return Invalid("", path, " is UTF-16; save it as UTF-8");
-  }
   JsonDocument document;
   const absl::StatusOr<Json> json = document.Parse(text);
   return InFile(path, json.ok() ? read(*json) : json.status());
@@ -78,11 +92,7 @@ absl::Status InFile(absl::string_view path, const absl::Status& status) {
 }
 
 absl::Status WriteFile(const std::string& path, absl::string_view text) {
-  struct stat old = {};
-  const bool exists = stat(path.c_str(), &old) == 0;
-  const int error = exists && !S_ISREG(old.st_mode)
-                        ? WriteAndClose(open(path.c_str(), O_WRONLY | O_CLOEXEC), text, false)
-                        : Replace(path, exists ? old.st_mode & 0777 : 0666, text);
+  const int error = Write(path, text);
   return error == 0 ? absl::OkStatus() : Invalid("", "cannot write ", path, ": ", strerror(error));
 }
 

@@ -27,6 +27,8 @@ absl::Status SyntaxError(rapidjson::ParseErrorCode code, absl::string_view text,
   cause[0] = absl::ascii_tolower(cause[0]);
   if (offset >= text.size()) {
     cause = code == rapidjson::kParseErrorDocumentEmpty ? "it is empty" : "it ends too early";
+  } else if (text[offset] == '#') {
+    cause = "a comment starts with //, not #";
   } else if (code == rapidjson::kParseErrorValueInvalid ||
              code == rapidjson::kParseErrorObjectMissName) {
     cause =
@@ -77,7 +79,7 @@ absl::Status Json::CheckArray() const {
 absl::Status Json::CheckObject(std::initializer_list<absl::string_view> keys) const {
   if (type() != kObject) return Expected("an object");
   for (const Json member : *this) {
-    if (std::ranges::find(keys, member.key()) != keys.end()) continue;
+    if (std::ranges::contains(keys, member.key())) continue;
     return member.Error(
         UnknownName("key", member.key(), std::vector<std::string>(keys.begin(), keys.end())));
   }

@@ -11,7 +11,7 @@
 namespace spmd {
 namespace {
 
-bool IsAnyOf(int c, absl::string_view set) { return std::ranges::find(set, c) != set.end(); }
+bool IsAnyOf(int c, absl::string_view set) { return std::ranges::contains(set, c); }
 bool IsBlank(int c) { return c == ' ' || c == '\t' || c == '\r'; }
 
 }  // namespace

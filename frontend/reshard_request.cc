@@ -7,19 +7,20 @@
 
 #include "spmd/frontend/tensor_json.h"
 #include "spmd/text.h"
+#include "spmd/units.h"
 
 namespace spmd {
 namespace {
 
 absl::StatusOr<Objective> ParseObjective(absl::string_view name) {
-  if (name == "time") return Objective::kTime;
-  if (name == "bytes") return Objective::kBytes;
+  if (absl::EqualsIgnoreCase(name, "time")) return Objective::kTime;
+  if (absl::EqualsIgnoreCase(name, "bytes")) return Objective::kBytes;
   return Invalid("", UnknownName("objective", name, {"time", "bytes"}));
 }
 
 absl::StatusOr<Link> NamedLink(absl::string_view name) {
-  if (name == "nvlink") return kNvLink;
-  if (name == "infiniband") return kInfiniBand;
+  if (absl::EqualsIgnoreCase(name, "nvlink")) return kNvLink;
+  if (absl::EqualsIgnoreCase(name, "infiniband")) return kInfiniBand;
   return Invalid("", UnknownName("link", name, {"nvlink", "infiniband"}));
 }
 
@@ -34,8 +35,8 @@ absl::StatusOr<Link> ReadLink(Json json) {
 }
 
 absl::StatusOr<CostModel> Preset(absl::string_view name, const Mesh& mesh) {
-  if (name == "nvlink") return CostModel();
-  if (name == "infiniband") return CostModel::Cluster(mesh);
+  if (absl::EqualsIgnoreCase(name, "nvlink")) return CostModel();
+  if (absl::EqualsIgnoreCase(name, "infiniband")) return CostModel::Cluster(mesh);
   return Invalid("", UnknownName("network", name, {"nvlink", "infiniband"}));
 }
 
@@ -59,7 +60,12 @@ absl::Status ApplyFlags(const ReshardFlags& flags, std::optional<Json> network,
   ReshardOptions& options = request.options;
   const absl::StatusOr<Objective> objective = ParseObjective(flags.objective);
   SPMD_RETURN_IF_ERROR(Within("--objective", objective.status()));
-  options = {*objective, flags.portable, flags.memory_limit};
+  options = {*objective, flags.portable};
+  if (!flags.memory_limit.empty()) {
+    const absl::StatusOr<int64_t> limit = ParseBytes(flags.memory_limit);
+    SPMD_RETURN_IF_ERROR(Within("--memory-limit", limit.status()));
+    options.memory_limit = *limit;
+  }
   SPMD_ASSIGN_OR_RETURN(options.cost_model, NetworkOf(network, flags, request.reshard.mesh));
   if (const std::optional<Mesh>& mesh = request.reshard.to_mesh) {
     const bool has_own = to_network && !to_network->is_null();
@@ -78,7 +84,7 @@ absl::Status ReadOptions(Json json, ReshardOptions& options) {
     SPMD_ASSIGN_OR_RETURN(options.portable, json["portable"].Bool());
   }
   if (!json["memory_limit"].is_null()) {
-    SPMD_ASSIGN_OR_RETURN(options.memory_limit, json["memory_limit"].Integer());
+    SPMD_ASSIGN_OR_RETURN(options.memory_limit, ReadBytes(json["memory_limit"]));
   }
   return absl::OkStatus();
 }
@@ -91,6 +97,13 @@ absl::StatusOr<Mesh> ParseToMesh(const ReshardFlags& flags, const Mesh& mesh) {
 }
 
 }  // namespace
+
+absl::StatusOr<int64_t> ReadBytes(Json json) {
+  if (json.type() == Json::kString) return json.Place(ParseBytes(*json.String()));
+  const double bytes = json.Number().value_or(-1);
+  if (bytes >= 0 && bytes < 0x1p63) return json.Integer().value_or(static_cast<int64_t>(bytes));
+  return json.Expected(R"(a number of bytes, or a size such as "80GB" or "80GiB")");
+}
 
 absl::Status ApplyFlags(const ReshardFlags& flags, ReshardRequest& request) {
   return ApplyFlags(flags, std::nullopt, std::nullopt, request);

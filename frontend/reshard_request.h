@@ -18,7 +18,7 @@ namespace spmd {
 struct ReshardFlags {
   std::string objective = "time";
   bool portable = false;
-  std::optional<int64_t> memory_limit;
+  std::string memory_limit;        // as ParseBytes reads it, or empty
   std::string network = "nvlink";  // a preset, or JSON
   // For a request in words.
   std::string to_mesh;
@@ -32,6 +32,9 @@ struct ReshardRequest {
   Reshard reshard;
   ReshardOptions options;
 };
+
+// A number, or a string as ParseBytes reads it.
+absl::StatusOr<int64_t> ReadBytes(Json json);
 
 // Sets the options of `request`, which has its meshes.
 absl::Status ApplyFlags(const ReshardFlags& flags, ReshardRequest& request);

@@ -85,8 +85,9 @@ absl::Status ReadDimsMapping(Json json, const Mesh& mesh, TensorSpec& tensor) {
   if (json.is_null()) return absl::OkStatus();
   SPMD_RETURN_IF_ERROR(json.CheckArray());
   if (json.size() != tensor.shape.size()) {
-    return json.Error("has ", json.size(), " entries, but the shape ", ToText(tensor.shape),
-                      " has ", tensor.rank(), " dimensions; give -1 for one that is whole");
+    return json.Error("has ", json.size(), json.size() == 1 ? " entry" : " entries",
+                      ", but the shape ", ToText(tensor.shape), " has ", tensor.rank(),
+                      " dimensions; give -1 for one that is whole");
   }
   int dim = 0;
   for (const Json entry : json) SPMD_RETURN_IF_ERROR(ReadCuts(entry, mesh, dim++, tensor.layout));

@@ -117,8 +117,8 @@ void AppendVerdictText(const GraphVerdict& verdict, std::string& out) {
   } else {
     absl::StrAppendFormat(
         &out,
-        "ok: checked piece by piece on %s, at shrunken sizes: %d distinct decisions "
-        "and %d distinct reshards match one device (max error %.2g)\n",
+        "ok: checked piece by piece on %s, at shrunken sizes, all matches one device "
+        "(distinct decisions: %d, reshards: %d; max error %.2g)\n",
         verdict.backend, verdict.decisions, verdict.reshards, verdict.max_error);
   }
   for (const std::string& piece : verdict.unchecked) {

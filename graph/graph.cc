@@ -1,6 +1,10 @@
 #include "spmd/graph/graph.h"
 
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 
 #include "spmd/rules/op.h"
 
@@ -27,6 +31,18 @@ std::string NameOf(const Graph& graph, const GraphNode& node) {
     default:
       return node.kind < GraphNode::kIf ? "while" : "cond";
   }
+}
+
+std::string Folded(absl::string_view name) {
+  std::string folded;
+  const char* dot = "";
+  for (const absl::string_view part : absl::StrSplit(name, '.')) {
+    const absl::string_view index = part.substr(0, part.find(':'));
+    const bool folds = !index.empty() && std::ranges::all_of(index, absl::ascii_isdigit);
+    absl::StrAppend(&folded, std::exchange(dot, "."), folds ? "*" : index,
+                    part.substr(index.size()));
+  }
+  return folded;
 }
 
 }  // namespace spmd

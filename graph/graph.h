@@ -150,4 +150,16 @@ std::string NameOf(const Graph& graph, TensorId tensor);
 // "matmul", "matmul_grad", "c_allreduce_sum", "while".
 std::string NameOf(const Graph& graph, const GraphNode& node);
 
+// "layers.*.up.weight" for "layers.12.up.weight": a pattern for the same thing in every layer.
+std::string Folded(absl::string_view name);
+
+// Calls `visit(name, tensor)` for each name and alias of a tensor.
+template <typename Visit>
+void ForEachName(const Graph& graph, Visit visit) {
+  for (TensorId tensor = 0; tensor < graph.tensors.size(); ++tensor) {
+    if (!graph.tensors[tensor].name.empty()) visit(graph.tensors[tensor].name, tensor);
+  }
+  for (const auto& [name, tensor] : graph.aliases) visit(name, tensor);
+}
+
 }  // namespace spmd

@@ -5,7 +5,6 @@
 #include <utility>
 #include <vector>
 
-#include "absl/algorithm/container.h"
 #include "absl/container/flat_hash_map.h"
 
 #include "spmd/region.h"
@@ -100,7 +99,7 @@ class Batcher {
       if (steps.size() != 1 || steps[0].kind != StepKind::kAllReduce) continue;
       const TensorSpec& from = transition.from;
       const BucketKind kind = {steps[0].axes, from.dtype, from.layout.reduce()};
-      const auto index = static_cast<int32_t>(absl::c_find(kinds_, kind) - kinds_.begin());
+      const auto index = static_cast<int32_t>(std::ranges::find(kinds_, kind) - kinds_.begin());
       if (index == kinds_.size()) kinds_.push_back(kind);
       shares_[id] = {index, LargestShard(from.shape, from.layout)};
       if (from.rank() == 1 && transition.to.is_replicated()) vectors_.emplace(shares_[id], id);
@@ -145,7 +144,7 @@ class Batcher {
       bucket.outputs.push_back(action.outputs[0]);
       bucket.causes.insert(bucket.causes.end(), action.causes.begin(), action.causes.end());
     }
-    absl::c_sort(bucket.causes);
+    std::ranges::sort(bucket.causes);
     bucket.causes.erase(std::unique(bucket.causes.begin(), bucket.causes.end()),
                         bucket.causes.end());
     return bucket;
@@ -248,7 +247,7 @@ void DropUnusedTransitions(GraphPlan& plan) {
 }  // namespace
 
 void ScheduleGradients(GraphPlan& plan) {
-  if (absl::c_none_of(plan.actions, ReducesGradient)) return;
+  if (std::ranges::none_of(plan.actions, ReducesGradient)) return;
   PlaceBatches(plan, FindReductions(plan));
   DropUnusedTransitions(plan);
   if (plan.spec.overlap) SplitStreams(plan);

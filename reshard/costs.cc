@@ -24,7 +24,7 @@ Costs::Costs(const Problem& problem, const Space& space)
     for (int atom : Members{space.all_atoms()}) {
       if (order(links_[atom]) <= order(link)) tier |= AtomBit(atom);
     }
-    if (std::ranges::find(tiers_, tier) == tiers_.end()) tiers_.push_back(tier);
+    if (!std::ranges::contains(tiers_, tier)) tiers_.push_back(tier);
   }
   std::ranges::sort(tiers_);
 }

@@ -82,7 +82,7 @@ Layout Sliced(const TensorSpec& from, const Layout& to) {
 AxisParts Union(AxisParts parts, const AxisParts& more, const Mesh& mesh) {
   for (AxisPart part : more) {
     const auto overlaps = [&](AxisPart other) { return !Independent(part, other); };
-    if (std::ranges::find(parts, part) != parts.end()) continue;
+    if (std::ranges::contains(parts, part)) continue;
     if (std::ranges::any_of(parts, overlaps)) {
       part = mesh.Axis(part.axis);
       parts.erase(std::remove_if(parts.begin(), parts.end(), overlaps), parts.end());

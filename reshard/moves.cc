@@ -279,7 +279,7 @@ class Generator {
   AtomSets Fast(std::initializer_list<AtomSet> sets, bool slow_too = false) const {
     AtomSets found;
     const auto add = [&](AtomSet set) {
-      if (std::ranges::find(found, set) == found.end()) found.push_back(set);
+      if (!std::ranges::contains(found, set)) found.push_back(set);
     };
     for (AtomSet set : sets) {
       for (AtomSet tier : rules_.tiers) {

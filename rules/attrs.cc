@@ -91,7 +91,7 @@ absl::StatusOr<AttrSpec> AttrSpec::Parse(absl::string_view names, absl::string_v
   if (equals == absl::string_view::npos) return spec;
 
   SPMD_ASSIGN_OR_RETURN(const AttrValue value, ParseAttrValue(declaration.substr(equals + 1)));
-  if (spec.type == kDType && value == AttrValue(std::string("none"))) {
+  if (spec.type == kDType && (value == AttrValue(std::string("none")) || value == AttrValue())) {
     spec.fallback = Attr::Integer(Attr::kNoDType);
   } else {
     SPMD_ASSIGN_OR_RETURN(spec.fallback, spec.Convert(value));
@@ -177,6 +177,8 @@ absl::StatusOr<Attrs> BindAttrs(const std::vector<AttrSpec>& specs, const NamedA
       return Invalid(named.first, UnknownName("attribute", named.first, known));
     }
     const auto*& slot = chosen[spec - specs.begin()];
+    if (slot != nullptr && slot->first == named.first)
+      return Invalid(named.first, "is given twice");
     if (slot != nullptr) return Invalid(named.first, "is also given as \"", slot->first, "\"");
     slot = &named;
   }

@@ -104,11 +104,6 @@ absl::Status Signature::FinishOutputs() {
   return absl::OkStatus();
 }
 
-const Operand* Signature::InputFor(int formal) const {
-  const auto input = std::ranges::find(inputs, formal, &Operand::formal);
-  return input != inputs.end() && input->present ? &*input : nullptr;
-}
-
 FactorSet Signature::FactorsOf(GroupSet groups) const {
   FactorSet factors = 0;
   for (int factor = 0; factor < factor_count_; ++factor) {

@@ -79,8 +79,6 @@ class Signature {
   absl::InlinedVector<Operand, 12> inputs;
   absl::InlinedVector<Operand, 12> outputs;
 
-  // The input for `formal`, the first if it is a list; null if it is absent.
-  const Operand* InputFor(int formal) const;
   // The promotion of the dtypes of the inputs that are not constant.
   DType dtype() const { return dtype_; }
   bool HasGradient(const Operand& input) const {

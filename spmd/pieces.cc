@@ -1,8 +1,7 @@
 #include "spmd/pieces.h"
 
+#include <algorithm>
 #include <functional>
-
-#include "absl/algorithm/container.h"
 
 namespace spmd {
 namespace {
@@ -65,7 +64,7 @@ int64_t Largest(const Runs& runs, Cuts cuts) {
   cuts.remove_prefix(1);
   if (!cut.is_axis()) return Largest(KeepAll(runs, cut.size), cuts);
   int64_t most = Largest(KeepOne(runs, cut.size, 0), cuts);
-  if (absl::c_all_of(cuts, std::mem_fn(&Cut::is_axis))) return most;
+  if (std::ranges::all_of(cuts, std::mem_fn(&Cut::is_axis))) return most;
   for (const Run& run : runs) {
     const int64_t step = CeilDiv(run.length, cut.size);
     if (run.length % step == 0) continue;
@@ -85,7 +84,7 @@ bool LengthComposes(int64_t length, int64_t major, int64_t minor) {
 // Rewrites the leading segments as equal blocks where those give the same pieces.
 void SimplifySegments(int64_t size, CutList& cuts) {
   const auto empty = [](const Cut& cut) { return cut == Cut::Segment(0); };
-  if (absl::c_any_of(cuts, empty)) {
+  if (std::ranges::any_of(cuts, empty)) {
     cuts.erase(std::remove_if(cuts.begin(), cuts.end(), empty), cuts.end());
   }
   const Cuts all = cuts;
@@ -117,7 +116,7 @@ int64_t HeldLength(int64_t size, Cuts cuts, const Mesh& mesh, int64_t position) 
 }
 
 int64_t LargestLength(int64_t size, Cuts cuts) {
-  if (absl::c_all_of(cuts, std::mem_fn(&Cut::is_axis))) {
+  if (std::ranges::all_of(cuts, std::mem_fn(&Cut::is_axis))) {
     for (const Cut& cut : cuts) size = CeilDiv(size, cut.size);
     return size;
   }
@@ -140,7 +139,8 @@ bool CutsCompose(int64_t size, Cuts before, int64_t major, int64_t minor) {
   if (size == kUnknown) return false;
   Runs runs = TakeSegments(size, before);
   for (const Cut& cut : before) runs = KeepAll(runs, cut.size);
-  return absl::c_all_of(runs, [&](Run run) { return LengthComposes(run.length, major, minor); });
+  return std::ranges::all_of(runs,
+                             [&](Run run) { return LengthComposes(run.length, major, minor); });
 }
 
 void SimplifyCuts(int64_t size, CutList& cuts) {

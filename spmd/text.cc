@@ -30,9 +30,10 @@ template <typename Enum, size_t kCount, size_t kSpellings>
 absl::StatusOr<Enum> Lookup(absl::string_view kind, absl::string_view text,
                             const char* const (&names)[kCount][kSpellings]) {
   std::string name = absl::AsciiStrToLower(text.substr(text.rfind('.') + 1));
+  if (name.starts_with("kred")) name.erase(0, 4);  // Paddle's ReduceType.kRedSum
   if (name.starts_with("fp")) name.erase(1, 1);
   for (size_t i = 0; i < kCount; ++i) {
-    if (std::ranges::find(names[i], name) != std::end(names[i])) return static_cast<Enum>(i);
+    if (std::ranges::contains(names[i], name)) return static_cast<Enum>(i);
   }
   std::vector<std::string> known;
   for (const auto& spellings : names) known.push_back(spellings[0]);

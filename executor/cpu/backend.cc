@@ -1,9 +1,9 @@
 #include "spmd/executor/cpu/backend.h"
 
+#include <algorithm>
 #include <cstring>
 #include <vector>
 
-#include "absl/algorithm/container.h"
 #include "absl/container/inlined_vector.h"
 
 #include "spmd/error.h"
@@ -119,7 +119,7 @@ class CpuBackend final : public Backend {
           devices.emplace_back(program.devices[i], i, count, kernels, transport).Load(inputs[i]));
     }
     // CheckProgram has shown that some device can always go on.
-    while (!absl::c_all_of(devices, [](const Interpreter& device) { return device.done(); })) {
+    while (!std::ranges::all_of(devices, [](const Interpreter& device) { return device.done(); })) {
       for (int i = 0; i < count; ++i) {
         if (transport.Serve(i)) SPMD_RETURN_IF_ERROR(RunToCollective(devices[i]));
       }

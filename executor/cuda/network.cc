@@ -2,12 +2,11 @@
 
 #include <nccl.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <cstring>
 #include <map>
 #include <thread>
-
-#include "absl/algorithm/container.h"
 
 #include "spmd/executor/cuda/kernels.h"
 
@@ -91,7 +90,7 @@ class NcclNetwork final : public Network {
   absl::Status JoinGroup(const Join& join) override {
     ncclUniqueId id = {};
     join.ticket.copy(id.internal, sizeof(id.internal));
-    const int position = absl::c_find(join.group, rank_) - join.group.begin();
+    const int position = std::ranges::find(join.group, rank_) - join.group.begin();
     timed_ = join.timed;
     SPMD_NCCL(ncclCommInitRank, &groups_[join.group], join.group.size(), id, position);
     return absl::OkStatus();

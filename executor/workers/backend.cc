@@ -4,8 +4,6 @@
 #include <mutex>
 #include <set>
 
-#include "absl/algorithm/container.h"
-
 #include "spmd/error.h"
 #include "spmd/executor/check.h"
 #include "spmd/executor/workers/pool.h"
@@ -81,7 +79,8 @@ class WorkerBackend final : public Backend {
 
   absl::Status EnsureGroups(const Schedule& schedule) {
     const auto is_new = [&](const Group& group) { return !groups_.contains(group); };
-    if (groups_.size() > kMostGroupsPerWorker * pool_->size() && absl::c_any_of(schedule, is_new)) {
+    if (groups_.size() > kMostGroupsPerWorker * pool_->size() &&
+        std::ranges::any_of(schedule, is_new)) {
       for (int rank = 0; rank < pool_->size(); ++rank) pool_->Send(rank, LeaveGroups());
       SPMD_RETURN_IF_ERROR(pool_->Collect().status());
       groups_.clear();

@@ -7,13 +7,13 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <chrono>
 #include <csignal>
 #include <cstring>
 #include <thread>
 
-#include "absl/algorithm/container.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
@@ -119,7 +119,7 @@ std::string Children::Explain(int wait_status) const {
   std::string text(4096, '\0');
   text.resize(std::max<ssize_t>(0, pread(output_.get(), text.data(), text.size(), 0)));
   for (absl::string_view line : absl::StrSplit(text, '\n')) {
-    if (absl::c_any_of(line, absl::ascii_isalpha)) return std::string(line);
+    if (std::ranges::any_of(line, absl::ascii_isalpha)) return std::string(line);
   }
   return absl::StrCat("exit status ", WEXITSTATUS(wait_status));
 }

@@ -2,11 +2,10 @@
 
 #include <poll.h>
 
+#include <algorithm>
 #include <csignal>
 #include <tuple>
 #include <variant>
-
-#include "absl/algorithm/container.h"
 
 #include "spmd/error.h"
 #include "spmd/executor/instructions.h"
@@ -43,7 +42,7 @@ absl::Status Pool::Start(int count) {
   progressed_ = Clock::now();
   SPMD_RETURN_IF_ERROR(Admit(listener, seat.token));
   SPMD_ASSIGN_OR_RETURN(const std::vector<Reply> replies, Collect());
-  shares_gpu_ = absl::c_any_of(replies, [](const Reply& reply) { return reply.shares_gpu; });
+  shares_gpu_ = std::ranges::any_of(replies, [](const Reply& reply) { return reply.shares_gpu; });
   started_ = true;
   return absl::OkStatus();
 }
@@ -60,7 +59,7 @@ void Pool::Send(int rank, const Order& order, const DeviceProgram* program) {
 }
 
 absl::StatusOr<std::vector<Reply>> Pool::Collect() {
-  while (absl::c_any_of(workers_, [](const Worker& worker) { return worker.busy; })) {
+  while (std::ranges::any_of(workers_, [](const Worker& worker) { return worker.busy; })) {
     SPMD_RETURN_IF_ERROR(Poll());
   }
   std::vector<Reply> replies;
@@ -73,7 +72,7 @@ absl::StatusOr<std::vector<Reply>> Pool::Collect() {
 
 absl::Status Pool::Admit(Listener& listener, const std::string& token) {
   std::vector<Channel> strangers;
-  while (absl::c_any_of(workers_, [](const Worker& worker) { return worker.pid == 0; })) {
+  while (std::ranges::any_of(workers_, [](const Worker& worker) { return worker.pid == 0; })) {
     std::vector<const File*> files = {&listener.socket()};
     for (const Channel& stranger : strangers) files.push_back(&stranger.socket());
     SPMD_RETURN_IF_ERROR(Poll(files));
@@ -163,7 +162,7 @@ int Pool::Laggard() const {
                        Communicates(worker.program->body[worker.step]);
     return std::tuple(!worker.busy, alive, waits, worker.step, worker.heard);
   };
-  return absl::c_min_element(
+  return std::ranges::min_element(
              workers_,
              [&](const Worker& a, const Worker& b) { return innocence(a) < innocence(b); }) -
          workers_.begin();

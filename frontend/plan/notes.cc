@@ -148,18 +148,6 @@ const char* Name(Rewrite::Kind kind) {
   return kind == Rewrite::kReduceScatter ? "reduce_scatter" : "linear_promotion";
 }
 
-std::string Folded(absl::string_view name) {
-  std::string folded;
-  const char* dot = "";
-  for (const absl::string_view part : absl::StrSplit(name, '.')) {
-    const absl::string_view index = part.substr(0, part.find(':'));
-    const bool folds = !index.empty() && std::ranges::all_of(index, absl::ascii_isdigit);
-    absl::StrAppend(&folded, std::exchange(dot, "."), folds ? "*" : index,
-                    part.substr(index.size()));
-  }
-  return folded;
-}
-
 std::string PlaceOf(const Graph& graph, int32_t node) {
   const std::string& scope = graph.scopes[graph.nodes[node].scope];
   return absl::StrCat(NameOf(graph, graph.nodes[node]), scope.empty() ? "" : " in ", scope);

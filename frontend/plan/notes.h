@@ -19,20 +19,8 @@ inline constexpr Phase kPhases[] = {Phase::kForward, Phase::kBackward, Phase::kU
 const char* Name(Role role);
 const char* Name(Rewrite::Kind kind);
 
-// "layers.*.up.weight" for "layers.12.up.weight": a pattern for the same thing in every layer.
-std::string Folded(absl::string_view name);
-
 // "matmul in layers.12.up".
 std::string PlaceOf(const Graph& graph, int32_t node);
-
-// Calls `visit(name, tensor)` for each name and alias of a tensor.
-template <typename Visit>
-void ForEachName(const Graph& graph, Visit visit) {
-  for (TensorId tensor = 0; tensor < graph.tensors.size(); ++tensor) {
-    if (!graph.tensors[tensor].name.empty()) visit(graph.tensors[tensor].name, tensor);
-  }
-  for (const auto& [name, tensor] : graph.aliases) visit(name, tensor);
-}
 
 // Tensors of one role whose names fold alike and that have the same text.
 struct NameGroup {

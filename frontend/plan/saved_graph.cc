@@ -235,7 +235,8 @@ int32_t Labels::Find(absl::string_view label) const {
 absl::StatusOr<int32_t> Labels::Get(Json label) const {
   SPMD_ASSIGN_OR_RETURN(const absl::string_view text, label.String());
   if (const int32_t index = Find(text); index != kNone) return index;
-  return label.Expected(absl::StrCat("the label of an earlier ", what_));
+  return label.Expected(
+      absl::StrCat("the label of an earlier ", what_, " (a plan's keys must keep their order)"));
 }
 
 absl::StatusOr<int32_t> Labels::GetIfGiven(Json label) const {

@@ -1,7 +1,6 @@
 #include "spmd/frontend/plan/spec_json.h"
 
 #include <algorithm>
-#include <cmath>
 #include <utility>
 
 #include "absl/strings/ascii.h"
@@ -9,7 +8,6 @@
 
 #include "spmd/frontend/reshard_request.h"
 #include "spmd/frontend/tensor_json.h"
-#include "spmd/scanner.h"
 
 namespace spmd {
 namespace {
@@ -44,26 +42,6 @@ absl::Status ReadIfGiven(Json json, Read read, Target& target) {
     SPMD_ASSIGN_OR_RETURN(target, std::invoke(read, json));
   }
   return absl::OkStatus();
-}
-
-// A number of bytes, or a string such as "80GB" or "1.5 GiB".
-absl::StatusOr<int64_t> ReadBytes(Json json) {
-  constexpr absl::string_view kPrefixes = "kmgtp";
-  double bytes = json.Number().value_or(-1);
-  if (json.type() == Json::kString) {
-    const std::string text = absl::AsciiStrToLower(*json.String());
-    Scanner scanner(text);
-    bytes = scanner.Number().value_or(-1);
-    const size_t prefix = scanner.AtEnd() ? kPrefixes.npos : kPrefixes.find(scanner.Rest()[0]);
-    if (prefix != kPrefixes.npos && scanner.Take(kPrefixes.substr(prefix, 1))) {
-      if (scanner.AtEnd()) return json.Error("is ambiguous; write a unit such as GB or GiB");
-      bytes *= std::pow(scanner.Take("i") ? 1024 : 1000, prefix + 1);
-    }
-    scanner.Take("b");
-    if (!scanner.AtEnd()) bytes = -1;
-  }
-  if (bytes >= 0 && bytes < 0x1p63) return static_cast<int64_t>(bytes);
-  return json.Expected(R"(a number of bytes, or a size such as "80GB" or "80GiB")");
 }
 
 absl::StatusOr<double> ReadPositive(Json json) {

@@ -73,7 +73,7 @@ absl::Status Set(const std::string& name, const AttrValue& value, std::string& r
       return Invalid("", "must be a dimension of the input");
     }
     collective.dim = static_cast<int>(*integer);
-  } else if (std::ranges::find(kIgnored, name) == std::end(kIgnored)) {
+  } else if (!std::ranges::contains(kIgnored, name)) {
     std::vector<std::string> known = {"ring_id"};
     if (chooses_reduction) known.emplace_back("reduce_type");
     if (cuts) known.emplace_back("axis");

@@ -28,14 +28,6 @@ struct Wildcard {
   bool one_star;
 };
 
-template <typename Visit>
-void ForEachName(const Graph& graph, Visit visit) {
-  for (TensorId t = 0; t < graph.tensors.size(); ++t) {
-    if (!graph.tensors[t].name.empty()) visit(graph.tensors[t].name, t);
-  }
-  for (const auto& [name, tensor] : graph.aliases) visit(name, tensor);
-}
-
 absl::Status Unmatched(const Graph& graph, const Annotation& annotation) {
   const std::string& pattern = annotation.pattern;
   const auto has = [&](Role role) {
@@ -75,7 +67,7 @@ absl::StatusOr<LayoutId> LayoutFor(const Graph& graph, TensorId tensor,
   if (rank != laid.rank()) {
     return Invalid(PlaceOf(annotation) + ".dims_mapping", "has ", rank,
                    rank == 1 ? " entry" : " entries", ", but the pattern matches ", subject,
-                   "; narrow it, or follow it with another");
+                   "; narrow it, follow it with another, or end the list with \"...\"");
   }
   laid.layout = annotation.layout;
   if (const absl::Status status = Normalize(mesh, laid); !status.ok()) {

@@ -1,6 +1,7 @@
 // What each site may choose from.
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include "spmd/graph/planning/choices.h"
@@ -48,7 +49,7 @@ class Menus {
 
 // Appends `id` unless it is kNone or there already.
 inline void AddDistinct(int32_t id, Ids& ids) {
-  if (id != kNone && std::find(ids.begin(), ids.end(), id) == ids.end()) ids.push_back(id);
+  if (id != kNone && !std::ranges::contains(ids, id)) ids.push_back(id);
 }
 
 }  // namespace spmd::planning

@@ -5,9 +5,7 @@
 #include <tuple>
 #include <utility>
 
-#include "absl/strings/ascii.h"
-#include "absl/strings/str_join.h"
-#include "absl/strings/str_split.h"
+#include "absl/strings/str_cat.h"
 
 #include "spmd/graph/planning/annotations.h"
 
@@ -15,13 +13,10 @@ namespace spmd::planning {
 namespace {
 
 // The pattern for a tensor in every layer; one stands for both of AdamW's moments.
-std::string Folded(const Tensor& tensor) {
-  std::vector<absl::string_view> words = absl::StrSplit(tensor.name, '.');
-  for (absl::string_view& word : words) {
-    if (!word.empty() && std::ranges::all_of(word, absl::ascii_isdigit)) word = "*";
-  }
-  if (tensor.role == Role::kState) words.back() = "exp_avg*";
-  return absl::StrJoin(words, ".");
+std::string PatternFor(const Tensor& tensor) {
+  std::string pattern = Folded(tensor.name);
+  if (tensor.role == Role::kState) pattern.replace(pattern.rfind('.'), pattern.npos, ".exp_avg*");
+  return pattern;
 }
 
 class PatternWriter {
@@ -132,7 +127,7 @@ class PatternWriter {
     std::map<std::string, std::vector<TensorId>> groups;
     for (TensorId t = 0; t < graph_.tensors.size(); ++t) {
       if (!IsChosen(t)) continue;
-      const auto [entry, added] = groups.try_emplace(Folded(graph_.tensors[t]));
+      const auto [entry, added] = groups.try_emplace(PatternFor(graph_.tensors[t]));
       if (added) order.push_back(entry->first);
       entry->second.push_back(t);
     }

@@ -79,7 +79,7 @@ void Problem::ForbidOtherCuts(const SiteLink& link, Table& table) {
   const std::vector<LayoutId> taken = cuts_at(link.to);
   double* entry = table.data();
   for (LayoutId given : cuts_at(link.from)) {
-    const bool can = std::ranges::find(taken, given) != taken.end();
+    const bool can = std::ranges::contains(taken, given);
     for (LayoutId cuts : taken) *entry++ = can && cuts != given ? kInfinite : 0;
   }
 }

@@ -92,13 +92,13 @@ void BindMesh(nb::module_& module) {
 }
 
 LayoutObject NewLayout(const MeshObject& mesh, const Ids& shape, nb::handle dims_mapping,
-                       nb::handle dtype, nb::handle partial, const std::string& reduce) {
+                       nb::handle dtype, nb::handle partial, nb::handle reduce) {
   nb::dict members;
   members["shape"] = shape;
-  members["dtype"] = nb::str(dtype);
+  members["dtype"] = DTypeText(dtype);
   members["dims_mapping"] = dims_mapping;
   members["partial"] = partial;
-  members["reduce"] = reduce;
+  members["reduce"] = nb::str(reduce);
   JsonDocument document;
   const std::string text = JsonText(members);
   return {mesh.mesh, Take(ReadTensor(Take(document.Parse(text)), *mesh.mesh))};
@@ -159,7 +159,7 @@ void BindLayout(nb::module_& module) {
       .def(
           "__init__",
           [](LayoutObject* self, const MeshObject& mesh, const Ids& shape, nb::handle dims_mapping,
-             nb::handle dtype, nb::handle partial, const std::string& reduce) {
+             nb::handle dtype, nb::handle partial, nb::handle reduce) {
             new (self) LayoutObject(NewLayout(mesh, shape, dims_mapping, dtype, partial, reduce));
           },
           "mesh"_a, "shape"_a, "dims_mapping"_a = nb::none(), nb::kw_only(), "dtype"_a = "float32",

@@ -77,6 +77,10 @@ std::string JsonText(nb::handle value) {
       Imported("json", "dumps")(value, "default"_a = Imported("operator", "index")));
 }
 
+std::string DTypeText(nb::handle dtype) {
+  return nb::str(nb::getattr(dtype, "__name__", dtype)).c_str();
+}
+
 nb::object FromJson(const std::string& text) { return Imported("json", "loads")(text); }
 
 nb::dict AttrsOf(const Query& query) {

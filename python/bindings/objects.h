@@ -95,6 +95,8 @@ T Take(absl::StatusOr<T> result) {
 
 // Python's lists and dicts go through JSON, so they are read as the command line reads them.
 std::string JsonText(nb::handle value);
+// The name of a framework's dtype, which in NumPy and JAX may be a class.
+std::string DTypeText(nb::handle dtype);
 nb::object FromJson(const std::string& text);
 
 // The attributes of `query` by name, without those that have no effect.

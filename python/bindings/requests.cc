@@ -35,6 +35,7 @@ AttrValue ValueOf(nb::handle name, nb::handle value) {
   if (std::string text; nb::try_cast(value, text)) return text;
   if (std::vector<int64_t> list; nb::try_cast(value, list)) return list;
   if (double number = 0; nb::try_cast(value, number)) return number;
+  if (std::string dtype = DTypeText(value); ParseDType(dtype).ok()) return dtype;
   Raise(Invalid(absl::StrCat("attrs.", nb::str(name).c_str()),
                 "expected a number, a string, a bool or a list of integers, not ",
                 nb::repr(value).c_str()));
@@ -180,7 +181,7 @@ struct StepObject {
 };
 
 ReshardObject* PlanMove(const LayoutObject& source, const LayoutObject& target,
-                        std::string objective, bool portable, std::optional<int64_t> memory_limit,
+                        std::string objective, bool portable, nb::handle memory_limit,
                         nb::handle network) {
   const TensorSpec& from = source.tensor;
   if (target.tensor.shape != from.shape || target.tensor.dtype != from.dtype) {
@@ -192,9 +193,10 @@ ReshardObject* PlanMove(const LayoutObject& source, const LayoutObject& target,
   request.reshard = {*source.mesh, from, target.tensor.layout};
   if (!source.mesh->SameGrid(*target.mesh)) request.reshard.to_mesh = *target.mesh;
   const bool preset = nb::isinstance<nb::str>(network);
-  Check(ApplyFlags({std::move(objective), portable, memory_limit,
-                    preset ? nb::cast<std::string>(network) : JsonText(network)},
-                   request));
+  Check(ApplyFlags(
+      {std::move(objective), portable, memory_limit.is_none() ? "" : nb::str(memory_limit).c_str(),
+       preset ? nb::cast<std::string>(network) : JsonText(network)},
+      request));
   RunReleased([&](const Poll&) -> absl::Status {
     SPMD_ASSIGN_OR_RETURN(self->plan, PlanReshard(request.reshard, request.options));
     return absl::OkStatus();

@@ -54,7 +54,7 @@ class Layout:
         """From the short notation, such as 'bf16[64@dp,32]+sum(tp)'."""
 
     @overload
-    def __init__(self, mesh: Mesh, shape: Sequence[int], dims_mapping: object | None = None, *, dtype: object = 'float32', partial: object | None = None, reduce: str = 'sum') -> None:
+    def __init__(self, mesh: Mesh, shape: Sequence[int], dims_mapping: object | None = None, *, dtype: object = 'float32', partial: object | None = None, reduce: object = 'sum') -> None:
         """
         From the members of a tensor in JSON. `dtype` may also be a framework's.
         """
@@ -230,7 +230,7 @@ class ReshardPlan:
 
     def _repr_html_(self) -> str: ...
 
-def reshard(source: Layout, target: Layout, *, objective: str = 'time', portable: bool = False, memory_limit: int | None = None, network: object = 'nvlink') -> ReshardPlan:
+def reshard(source: Layout, target: Layout, *, objective: str = 'time', portable: bool = False, memory_limit: object | None = None, network: object = 'nvlink') -> ReshardPlan:
     """
     Plans the cheapest way from one layout to another.
 

@@ -75,6 +75,8 @@ def plan(
 
 def _plain(spec: Mapping[str, Any]) -> Any:
     def members(value: Any) -> Any:
+        if value is ...:
+            return "..."
         if isinstance(value, Mesh):
             return {"shape": value.shape, "axes": value.axes or None, "devices": value.devices}
         if isinstance(value, Layout):

@@ -1,9 +1,8 @@
 #include "spmd/rules/engine/layouts.h"
 
+#include <algorithm>
 #include <functional>
 #include <utility>
-
-#include "absl/algorithm/container.h"
 
 #include "spmd/pieces.h"
 
@@ -104,7 +103,7 @@ class Writer {
       }
       blocks *= left;
     }
-    if (cuts.size() > 1 && (shares_axis_ || !absl::c_all_of(cuts, std::mem_fn(&Cut::is_axis))))
+    if (cuts.size() > 1 && (shares_axis_ || !std::ranges::all_of(cuts, std::mem_fn(&Cut::is_axis))))
       SimplifyCuts(operand.sizes[dim], cuts);
     for (const Cut& cut : cuts) layout.AddCut(dim, cut);
     return factors;

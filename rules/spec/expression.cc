@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 
 #include "spmd/error.h"
 #include "spmd/rules/attrs.h"
@@ -76,12 +77,13 @@ Expr Joined(const Operator& op, Expr left, Expr right) {
 }
 
 std::optional<Expr> Keyword(absl::string_view name) {
-  if (name == "true" || name == "false") return Number(name == "true" ? 1 : 0, true);
-  if (name == "none") return Number(Attr::kNoDType, true);
+  if (name == "true" || name == "True") return Number(1, true);
+  if (name == "false" || name == "False") return Number(0, true);
+  if (name == "none" || name == "None") return Number(Attr::kNoDType, true);
   if (name == "inf") return Number(std::numeric_limits<double>::infinity(), false);
   if (name == "unknown") return Number(std::numeric_limits<double>::quiet_NaN(), false);
   for (int dtype = 0; dtype < kDTypeCount; ++dtype) {
-    if (name == Name(static_cast<DType>(dtype))) return Number(dtype, true);
+    if (absl::EqualsIgnoreCase(name, Name(static_cast<DType>(dtype)))) return Number(dtype, true);
   }
   return std::nullopt;
 }

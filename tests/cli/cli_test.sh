@@ -31,6 +31,8 @@ for size in 8 16; do
   [[ $answer == *"[$size]"* ]] || fail "no answer to a line while the input is open"
 done
 
+if [[ -e /dev/full ]] && "$spmd" --help >/dev/full 2>/dev/null; then fail "lost help passed"; fi
+expect 0 '+max(a)' infer relu '[4]+kRedMax(a)' --mesh a=2
 if [[ -e /dev/full ]] && "$spmd" ops >/dev/full 2>/dev/null; then fail "a full disk passed"; fi
 
 exit $failed

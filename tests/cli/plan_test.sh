@@ -53,11 +53,15 @@ done
 mkdir "$scratch/full"
 echo earlier >"$scratch/full/plan.json"
 (
-  trap '' XFSZ
   ulimit -f 1
   expect 2 'cannot write' "${moe[@]}" --save "$scratch/full/plan.json"
   exit $failed
 ) || failed=1
 [[ $(cat "$scratch"/full/*) == earlier ]] || fail "a failed write harmed the earlier file"
+
+# Standard output is written to as it is, even where it goes to a file.
+echo earlier >"$scratch/log"
+"$spmd" "${moe[@]}" --save /dev/stdout >>"$scratch/log"
+[[ $(<"$scratch/log") == earlier*spmd_plan*Traffic* ]] || fail "saving to standard output lost text"
 
 exit $failed

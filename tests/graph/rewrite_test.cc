@@ -2,12 +2,12 @@
 
 #include "spmd/graph/rewrite.h"
 
+#include <algorithm>
 #include <functional>
 #include <string>
 #include <tuple>
 #include <vector>
 
-#include "absl/algorithm/container.h"
 #include "absl/strings/str_join.h"
 
 #include "spmd/graph/builder.h"
@@ -309,7 +309,7 @@ TEST(Buckets, FillUpToTheirLimitAndKeepTheNumbers) {
   EXPECT_EQ(Collectives(Scalings(kFiveFloats, 60), Phase::kBackward).size(), 2);
   ExpectSameNumbers(paired, apart);
 
-  const Action& bucket = *absl::c_find_if(
+  const Action& bucket = *std::ranges::find_if(
       paired.actions, [](const Action& action) { return action.kind == Action::kBucket; });
   const Transition& joined = paired.transitions[bucket.detail];
   EXPECT_EQ(ToText(joined.from, paired.spec.mesh), "f32[10]+sum(dp)");
@@ -328,15 +328,15 @@ TEST(Buckets, HoldOneDtypeEach) {
 TEST(Buckets, CloseBeforeTheirFirstReader) {
   GraphPlan plan = Scalings(kFiveFloats, 0);
   const auto reduction_of = [&](const char* name) {
-    return absl::c_find_if(plan.actions, [&](const Action& action) {
+    return std::ranges::find_if(plan.actions, [&](const Action& action) {
       return action.kind == Action::kReshard &&
              NameOf(plan.graph, plan.versions[action.outputs[0]].tensor) == name;
     });
   };
   // Updates w3 as soon as its gradient is there.
   const auto reduction = reduction_of("w3.grad");
-  const auto update = absl::c_find_if(plan.actions, [&](const Action& action) {
-    return absl::c_linear_search(action.inputs, reduction->outputs[0]);
+  const auto update = std::ranges::find_if(plan.actions, [&](const Action& action) {
+    return std::ranges::contains(action.inputs, reduction->outputs[0]);
   });
   std::rotate(reduction + 1, update, update + 1);
   plan.spec.bucket_bytes = 1000;

@@ -26,6 +26,15 @@ def error_of(function, *args, **kwargs):
     return raised.value
 
 
+def test_a_framework_s_dtype_and_a_size_with_a_unit_are_taken():
+    half = Layout(MESH, [8], ["tp"], dtype=np.float16)
+    assert half == on("f16[8@tp]")
+    assert spmd.infer("cast", on("f32[8@tp]"), dtype=np.dtype("float16")).outputs[0] == half
+    for limit in "1 KiB", 1e3:
+        assert spmd.reshard(half, on("f16[8]"), memory_limit=limit, network="NVLink").bytes == 12
+    assert "16 bytes" in str(error_of(spmd.reshard, half, on("f16[8]"), memory_limit="0.01kB"))
+
+
 def test_importing_loads_no_framework():
     code = "import spmd, sys; print({'numpy', 'torch', 'jax', 'paddle'} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
