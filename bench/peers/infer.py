@@ -6,7 +6,7 @@ import contextlib
 import random
 import statistics
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache, partial
 from typing import Any
 
@@ -21,6 +21,8 @@ MESHES = [(8,), (2, 4), (2, 2, 2), (2, 2, 2, 4)]
 QUERIES = 3  # of each op on each mesh; an uncached one can take DTensor a second
 HITS = 3000
 ROUNDS = 5  # each side's fastest counts, since other work on the host only ever slows one
+
+Times = dict[str, float]  # microseconds, by op
 
 aten = torch.ops.aten
 ACTIVATIONS = (32, 64, 128)
@@ -56,8 +58,8 @@ def distributed(argument: Any, mesh: DeviceMesh, draw: random.Random) -> Any:
 
 
 @cache
-def time_dtensor(name: str, shape: tuple[int, ...], seed: int) -> tuple[float, float]:
-    """The microseconds of an uncached query, and of a hit in the cache."""
+def time_dtensor(name: str, shape: tuple[int, ...], seed: int) -> tuple[float, Callable[[], float]]:
+    """The microseconds of an uncached query, and what times a hit in the cache."""
     dispatcher = DTensor._op_dispatcher
     propagator = dispatcher.sharding_propagator
     op, arguments = CALLS[name]
@@ -75,31 +77,43 @@ def time_dtensor(name: str, shape: tuple[int, ...], seed: int) -> tuple[float, f
             break
     hits = schemas * (HITS // QUERIES)
     cached = propagator.propagate_op_sharding
-    hit = min(microseconds(lambda: list(map(cached, hits))) for _ in range(ROUNDS)) / len(hits)
-    return statistics.median(uncached), hit
+    return statistics.median(
+        uncached
+    ), lambda: microseconds(lambda: list(map(cached, hits))) / len(hits)
 
 
-def dtensor_times(shape: tuple[int, ...], seed: int) -> tuple[dict[str, float], dict[str, float]]:
-    """By op, without the cache and with it."""
-    uncached, hits = zip(*(time_dtensor(name, shape, seed) for name in CALLS), strict=True)
-    return dict(zip(CALLS, uncached, strict=True)), dict(zip(CALLS, hits, strict=True))
+def uncached_times(shape: tuple[int, ...], seed: int) -> Times:
+    return {name: time_dtensor(name, shape, seed)[0] for name in CALLS}
 
 
-def our_times(bench: Bench, kind: str, mesh: str) -> dict[str, float]:
-    """By op, for those that have queries of this kind."""
-    best: dict[str, float] = {}
-    for _ in range(ROUNDS):
-        for name, result in bench.library(f"infer/{kind}/({'|'.join(CALLS)})/{mesh}/").items():
-            op, time = name.split("/")[2], result["cpu_time"] / 1e3
-            best[op] = min(time, best.get(op, time))
-    return best
+def hit_times(shape: tuple[int, ...], seed: int) -> Times:
+    return {name: time_dtensor(name, shape, seed)[1]() for name in CALLS}
+
+
+def our_times(bench: Bench, kind: str, mesh: str) -> Times:
+    """For the ops that have queries of this kind."""
+    results = bench.library(f"infer/{kind}/({'|'.join(CALLS)})/{mesh}/")
+    return {name.split("/")[2]: result["cpu_time"] / 1e3 for name, result in results.items()}
+
+
+def fastest(*sides: Callable[[], Times]) -> list[Times]:
+    """The sides take turns, so that a slow spell of the host falls on all of them."""
+    rounds = [[side() for side in sides] for _ in range(ROUNDS)]
+    return [
+        {name: min(times[name] for times in side) for name in side[0]}
+        for side in zip(*rounds, strict=True)
+    ]
 
 
 def compare(bench: Bench) -> Iterator[Row]:
     for shape in MESHES:
         mesh = mesh_text(shape)
-        uncached, hits = dtensor_times(shape, bench.seed)
-        agree, conflict = (our_times(bench, kind, mesh) for kind in ("agree", "conflict"))
+        uncached = uncached_times(shape, bench.seed)
+        agree, hits, conflict = fastest(
+            partial(our_times, bench, "agree", mesh),
+            partial(hit_times, shape, bench.seed),
+            partial(our_times, bench, "conflict", mesh),
+        )
         yield Row("infer", "C++", f"{mesh}, no conflict", agree, "DTensor's cache hit", hits)
         yield Row("infer", "C++", f"{mesh}, conflict", conflict, "DTensor", uncached)
 

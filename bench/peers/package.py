@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -90,13 +90,22 @@ def mean_microseconds(calls: Sequence[Callable[[], Any]]) -> float:
     return min(microseconds(run, 1) for _ in range(ROUNDS)) / (len(calls) * REPEATS)
 
 
+def timed(calls: Mapping[str, Sequence[Callable[[], Any]]]) -> infer.Times:
+    return {name: mean_microseconds(some) for name, some in calls.items()}
+
+
 def compare(bench: Bench) -> Iterator[Row]:
     for shape in infer.MESHES:
-        ours, paddle = {}, {}
+        our_calls, their_calls = {}, {}
         for name in CALLS:
-            calls = zip(*paired_calls(name, spmd.Mesh(shape), bench.draw()), strict=True)
-            ours[name], paddle[name] = map(mean_microseconds, calls)
-        uncached, hits = infer.dtensor_times(shape, bench.seed)
+            pairs = paired_calls(name, spmd.Mesh(shape), bench.draw())
+            our_calls[name], their_calls[name] = zip(*pairs, strict=True)
+        ours, paddle, hits = infer.fastest(
+            partial(timed, our_calls),
+            partial(timed, their_calls),
+            partial(infer.hit_times, shape, bench.seed),
+        )
+        uncached = infer.uncached_times(shape, bench.seed)
         for peer, theirs in (
             ("Paddle", paddle),
             ("DTensor", uncached),

@@ -15,18 +15,19 @@ from torch.distributed.tensor import Partial, Placement, Replicate, Shard, _redi
 from torch.distributed.tensor._dtensor_spec import DTensorSpec, ShardOrderEntry, TensorMeta
 
 import spmd
-from harness import Bench, Row, device_mesh, mesh_text, microseconds
+from harness import MOST_DEVICES, Bench, Row, device_mesh, mesh_text, microseconds
 from package import mean_microseconds
 
 MESHES = [(8,), (2, 4), (2, 2, 2), (2, 2, 2, 4), (8, 16, 8, 16, 8)]
-LARGEST_FOR_DTENSOR = 4  # the mesh after it has too many devices for a DeviceMesh
 REQUESTS = 30  # on each mesh
 BATCH_REPEATS = 200
 
 
 def draw_request(mesh: tuple[int, ...], draw: random.Random) -> dict[str, Any]:
     """Between two different layouts that cut evenly. Only the first may be partial."""
-    shape = [torch.Size(mesh).numel() * draw.randint(1, 8) for _ in range(draw.randint(2, 3))]
+    devices = torch.Size(mesh).numel()
+    rank = draw.randint(2, 3) if devices <= MOST_DEVICES else 2  # to stay within 2^54 elements
+    shape = [devices * draw.randint(1, 8) for _ in range(rank)]
 
     def layout(may_be_partial: bool) -> dict[str, Any]:
         places: list[list[int]] = [[] for _ in range(len(shape) + 2)]
@@ -88,7 +89,7 @@ def compare(bench: Bench) -> Iterator[Row]:
             "Python": spread([time_package(request) for request in requests]),
         }
         theirs, means = None, None
-        if len(shape) <= LARGEST_FOR_DTENSOR:
+        if torch.Size(shape).numel() <= MOST_DEVICES:
             times = [time_search(device_mesh(shape), request) for request in requests]
             theirs, means = spread(times), {"mean": statistics.mean(times)}
         for through, figures in ours.items():
