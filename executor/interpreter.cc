@@ -1,5 +1,6 @@
 #include "spmd/executor/interpreter.h"
 
+#include <algorithm>
 #include <type_traits>
 #include <utility>
 #include <variant>
@@ -10,6 +11,14 @@
 #include "spmd/executor/packing.h"
 
 namespace spmd::executor {
+namespace {
+
+// An endless loop with a large body would take hours to reach kMaxLoopTrips. So the elements that a
+// device computes from the second trip on have a limit too, in which a long sum counts for more.
+constexpr double kMaxLoopWork = 1e9;
+constexpr double kTermsPerElement = 32;
+
+}  // namespace
 namespace {
 
 // Where a marker that has no predicate leads.
@@ -103,6 +112,12 @@ absl::Status Interpreter::Run(const Compute& compute) {
   const ValueId result = compute.result.value;
   SPMD_ASSIGN_OR_RETURN(values_[result],
                         RunCompute(kernels_, compute, values_, program_.dtypes[result]));
+  if (trips_ > 0) {
+    double terms = 1;
+    for (const Extent& extent : compute.loops) terms *= static_cast<double>(extent.size);
+    loop_work_ +=
+        std::max(static_cast<double>(values_[result].view().size), terms / kTermsPerElement);
+  }
   return absl::OkStatus();
 }
 
@@ -180,6 +195,10 @@ absl::Status Interpreter::Run(const Control& control) {
   if (control.kind == Control::kRepeat && ++trips_ > kMaxLoopTrips) {
     return Invalid("", "the loops have repeated more than ", kMaxLoopTrips,
                    " times, which is the limit; see that each of them ends");
+  }
+  if (control.kind == Control::kRepeat && loop_work_ > kMaxLoopWork) {
+    return Invalid("", "after ", trips_, " trips, the loops have computed more than the limit of ",
+                   kMaxLoopWork, " elements; see that each of them ends");
   }
   next_step_ = StepAfter(control, block, step_);
   return HandOn(control.operands, ResultsOf(program_, block));

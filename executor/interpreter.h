@@ -69,6 +69,7 @@ class Interpreter {
   size_t step_ = 0;
   size_t next_step_ = 0;  // where the current instruction leads
   int64_t trips_ = 0;
+  double loop_work_ = 0;
   std::vector<Storage> values_;
   // By step, the head of a list of the values that it is the last to need; by value, the links.
   std::vector<ValueId> first_freed_;

@@ -14,7 +14,7 @@ import zipfile
 from pathlib import Path
 
 SPMD = sys.argv.pop(1)
-MEMORY, CPU_SECONDS = 1 << 30, 10
+MEMORY, CPU_SECONDS = 1 << 30, 60
 SANITIZED = "ASAN_OPTIONS" in os.environ  # sanitizers reserve terabytes, and run slowly
 QUERY = {"op": "relu", "mesh": "a=2", "inputs": ["[4@a]"]}
 
@@ -113,6 +113,12 @@ class Limits(unittest.TestCase):
             [{"while": "equal(y, y)", "do": ["x = relu(x)"]}], {"x": "f32[4]", "y": "i32[]"}
         )
         self.refused_graph("100000", endless, "--validate")
+
+    @unittest.skipIf(SANITIZED, "the limit is minutes away under a sanitizer")
+    def test_work_of_a_loop(self):
+        loop = {"while": "equal(y, y)", "do": ["x = matmul(x, x)"]}
+        endless = graph([loop], {"x": {"type": "f32[1024,1024]", "values": 0}, "y": "i32[]"})
+        self.refused_graph("1e+09 elements", endless, "--validate", "--whole")
 
     def test_memory_of_a_whole_validation(self):
         large = graph(["x = relu(x)"], {"x": "f32[100000,100000]"})

@@ -2,6 +2,7 @@
 // what that accepts to the code that would use it. Any error is a fine answer; a crash, a hang and
 // text that does not read back are findings.
 
+#include <algorithm>
 #include <cstdlib>
 #include <iostream>
 #include <map>
@@ -89,7 +90,11 @@ absl::Status FuzzPlan(const std::string& input) {
   for (const TensorSpec& type : plan.graph.types) {
     if (Elements(type.shape) > 1 << 12 || plan.spec.mesh.size() > 8) return absl::OkStatus();
   }
-  return ValidateGraphPlan(plan, **MakeBackend()).status();
+  // So may a loop that never ends, before it reaches its limit.
+  GraphValidateOptions options;
+  if (std::ranges::contains(plan.graph.nodes, GraphNode::kLoop, &GraphNode::kind))
+    options.kind = CheckKind::kPiecewise;
+  return ValidateGraphPlan(plan, **MakeBackend(), options).status();
 }
 
 absl::Status FuzzArchive(const std::string& input) {
