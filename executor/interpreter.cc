@@ -18,9 +18,6 @@ namespace {
 constexpr double kMaxLoopWork = 1e9;
 constexpr double kTermsPerElement = 32;
 
-}  // namespace
-namespace {
-
 // Where a marker that has no predicate leads.
 size_t StepAfter(const Control& control, const Block& block, size_t step) {
   if (control.kind == Control::kRepeat) return block.begin + 1;

@@ -14,15 +14,15 @@ import zipfile
 from pathlib import Path
 
 SPMD = sys.argv.pop(1)
-MEMORY, CPU_SECONDS = 1 << 30, 60
+MEMORY, CPU_SECONDS = 1 << 30, 10
 SANITIZED = "ASAN_OPTIONS" in os.environ  # sanitizers reserve terabytes, and run slowly
 QUERY = {"op": "relu", "mesh": "a=2", "inputs": ["[4@a]"]}
 
 
-def cap(memory=MEMORY):
+def cap(memory=MEMORY, seconds=CPU_SECONDS):
     if not SANITIZED:
         resource.setrlimit(resource.RLIMIT_AS, (memory, memory))
-        resource.setrlimit(resource.RLIMIT_CPU, (CPU_SECONDS, CPU_SECONDS))
+        resource.setrlimit(resource.RLIMIT_CPU, (seconds, seconds))
 
 
 def graph(ops, inputs=None, **more):
@@ -58,17 +58,19 @@ class Limits(unittest.TestCase):
                 member.writelines(chunks)
         return path
 
-    def refused(self, cause, *arguments):
-        done = subprocess.run([SPMD, *arguments], capture_output=True, text=True, preexec_fn=cap)
+    def refused(self, cause, *arguments, **caps):
+        done = subprocess.run(
+            [SPMD, *arguments], capture_output=True, text=True, preexec_fn=lambda: cap(**caps)
+        )
         self.assertEqual(done.returncode, 2, done.stderr)
         self.assertIn(cause, done.stderr)
 
     def refused_query(self, cause, command="infer", **changes):
         self.refused(cause, command, self.file(QUERY | changes))
 
-    def refused_graph(self, cause, contents, *options):
+    def refused_graph(self, cause, contents, *options, **caps):
         spec = self.file({"mesh": "a=2"}, "spec.json")
-        self.refused(cause, "plan", self.file(contents), "--spec", spec, *options)
+        self.refused(cause, "plan", self.file(contents), "--spec", spec, *options, **caps)
 
     def test_rank(self):
         self.refused_query("16", inputs=[{"shape": [1] * 17}])
@@ -118,7 +120,7 @@ class Limits(unittest.TestCase):
     def test_work_of_a_loop(self):
         loop = {"while": "equal(y, y)", "do": ["x = matmul(x, x)"]}
         endless = graph([loop], {"x": {"type": "f32[1024,1024]", "values": 0}, "y": "i32[]"})
-        self.refused_graph("1e+09 elements", endless, "--validate", "--whole")
+        self.refused_graph("1e+09 elements", endless, "--validate", "--whole", seconds=60)
 
     def test_memory_of_a_whole_validation(self):
         large = graph(["x = relu(x)"], {"x": "f32[100000,100000]"})
