@@ -184,10 +184,8 @@ class Computation {
     LoopList batch, rows, columns;
     for (int loop : compute_.result.loops) {
       const bool left = std::ranges::contains(operands_[0].loops, loop);
-      (left == std::ranges::contains(operands_[1].loops, loop) ? batch
-       : left                                                  ? rows
-                                                               : columns)
-          .push_back(loop);
+      const bool right = std::ranges::contains(operands_[1].loops, loop);
+      (left == right ? batch : left ? rows : columns).push_back(loop);
     }
     MatrixProduct product = {Count(batch), Count(rows), Count(columns), Count(folded_)};
     const bool real = AnyFloat() || IsFloat(dtype_);
