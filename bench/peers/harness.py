@@ -19,6 +19,8 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
 MOST_DEVICES = 64
+REPEATS = 10  # of a short call, within a round
+ROUNDS = 5  # the fastest counts, since other work on the host only ever slows one
 UNITS = [(1, "us"), (1e3, "ms"), (1e6, "s")]
 
 
@@ -40,13 +42,10 @@ class Bench:
 
     def command(self, *arguments: object, repeats: int = 3) -> float:
         """The least microseconds that the whole process takes, on the clock."""
-        times = []
-        for _ in range(repeats):
-            start = time.perf_counter()
-            words = [str(self.folder / "spmd"), *map(str, arguments)]
-            subprocess.run(words, check=True, stdout=subprocess.DEVNULL)
-            times.append(1e6 * (time.perf_counter() - start))
-        return min(times)
+        words = [str(self.folder / "spmd"), *map(str, arguments)]
+        return clocked(
+            lambda: subprocess.run(words, check=True, stdout=subprocess.DEVNULL), repeats
+        )
 
 
 @dataclass(frozen=True)
@@ -92,6 +91,26 @@ def microseconds(call: Callable[[], object], repeats: int = 3) -> float:
         call()
         times.append((time.thread_time_ns() - start) / 1e3)
     return statistics.median(times)
+
+
+def clocked(call: Callable[[], object], repeats: int = 3) -> float:
+    """The least microseconds on the clock, which is fair to work that uses threads."""
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        call()
+        times.append(1e6 * (time.perf_counter() - start))
+    return min(times)
+
+
+def mean_microseconds(calls: Sequence[Callable[[], Any]]) -> float:
+    """The CPU time of one of `calls`, in the fastest round."""
+
+    def run() -> None:
+        for call in [*calls] * REPEATS:
+            call()
+
+    return min(microseconds(run, 1) for _ in range(ROUNDS)) / (len(calls) * REPEATS)
 
 
 def device_mesh(shape: Sequence[int]) -> DeviceMesh:

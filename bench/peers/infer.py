@@ -15,12 +15,11 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
 from torch.distributed.tensor._dtensor_spec import DTensorSpec, TensorMeta
 
-from harness import Bench, Row, device_mesh, mesh_text, microseconds
+from harness import ROUNDS, Bench, Row, device_mesh, mesh_text, microseconds
 
 MESHES = [(8,), (2, 4), (2, 2, 2), (2, 2, 2, 4)]
 QUERIES = 3  # of each op on each mesh; an uncached one can take DTensor a second
 HITS = 3000
-ROUNDS = 5  # each side's fastest counts, since other work on the host only ever slows one
 
 Times = dict[str, float]  # microseconds, by op
 

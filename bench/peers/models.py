@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -14,7 +13,7 @@ import torch
 from transformers import AutoModelForCausalLM, LlamaConfig
 
 import spmd
-from harness import Bench, Row, mesh_text, microseconds
+from harness import Bench, Row, clocked, mesh_text, microseconds
 
 BATCH, HEAD, VOCABULARY = 8, 128, 128256
 SCHEME = Path(__file__).parents[2] / "examples/llama/fsdp_tp.json"
@@ -43,16 +42,6 @@ class Llama:
             ids = torch.zeros(BATCH, self.length, dtype=torch.int64)
         inputs = {"input_ids": ids, "labels": ids.clone(), "use_cache": False, "return_dict": False}
         torch.export.save(torch.export.export(model, (), inputs), path)
-
-
-def clocked(call: Callable[[], object]) -> float:
-    """The least microseconds on the clock, which is fair to work that uses threads."""
-    times = []
-    for _ in range(3):
-        start = time.perf_counter()
-        call()
-        times.append(1e6 * (time.perf_counter() - start))
-    return min(times)
 
 
 def rows_of(bench: Bench, llama: Llama) -> Iterator[Row]:

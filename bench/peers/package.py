@@ -13,11 +13,9 @@ from paddle.framework import core
 
 import infer
 import spmd
-from harness import Bench, Row, mesh_text, microseconds
+from harness import Bench, Row, mean_microseconds, mesh_text
 
 QUERIES = 50
-REPEATS = 10
-ROUNDS = 5
 
 ACTIVATIONS = infer.ACTIVATIONS
 # The calls of infer.py, as the catalogue has them: the op, its inputs' shapes, our attributes, and
@@ -80,14 +78,6 @@ def paired_calls(
         if len(pairs) == QUERIES:
             break
     return pairs
-
-
-def mean_microseconds(calls: Sequence[Callable[[], Any]]) -> float:
-    def run() -> None:
-        for call in [*calls] * REPEATS:
-            call()
-
-    return min(microseconds(run, 1) for _ in range(ROUNDS)) / (len(calls) * REPEATS)
 
 
 def timed(calls: Mapping[str, Sequence[Callable[[], Any]]]) -> infer.Times:

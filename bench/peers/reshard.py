@@ -15,8 +15,15 @@ from torch.distributed.tensor import Partial, Placement, Replicate, Shard, _redi
 from torch.distributed.tensor._dtensor_spec import DTensorSpec, ShardOrderEntry, TensorMeta
 
 import spmd
-from harness import MOST_DEVICES, Bench, Row, device_mesh, mesh_text, microseconds
-from package import mean_microseconds
+from harness import (
+    MOST_DEVICES,
+    Bench,
+    Row,
+    device_mesh,
+    mean_microseconds,
+    mesh_text,
+    microseconds,
+)
 
 MESHES = [(8,), (2, 4), (2, 2, 2), (2, 2, 2, 4), (8, 16, 8, 16, 8)]
 REQUESTS = 30  # on each mesh
